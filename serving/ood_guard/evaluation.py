@@ -1,0 +1,117 @@
+"""What a guard does to labelled valid images and to sets of foreign ones."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from statistics import fmean
+from typing import Any
+
+from ood_guard.detection import detection
+from ood_guard.errors import GuardError, ImageError
+from ood_guard.guard import Guard, Verdict
+from ood_guard.images import Pixels
+from ood_guard.progress import Track, untracked
+from ood_guard.renditions import RENDITIONS, renditions
+from ood_guard.runtime import Outputs
+from ood_guard.samples import Sample, Skipped
+
+
+@dataclass(frozen=True)
+class Judged:
+    sample: Sample
+    verdicts: list[Verdict]
+    """One per rendition, or only that of the image as given."""
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.verdicts[0]
+
+
+@dataclass
+class Evaluation:
+    valid: list[Judged] = field(default_factory=list)
+    foreign: dict[str, list[Judged]] = field(default_factory=dict)
+    skipped: list[Skipped] = field(default_factory=list)
+
+    def summary(self) -> dict[str, Any]:
+        """The figures, as fractions. This is what `evaluate --json` prints."""
+        by_class: dict[str, list[Judged]] = {}
+        for image in self.valid:
+            if image.sample.label is not None:
+                by_class.setdefault(image.sample.label, []).append(image)
+        energies = [image.verdict.energy for image in self.valid]
+        by_rendition = zip(*(image.verdicts for image in self.valid), strict=True)
+        return {
+            "model": self.valid[0].verdict.model,
+            "version": self.valid[0].verdict.version,
+            "threshold": self.valid[0].verdict.threshold,
+            **_valid_figures(self.valid),
+            "renditions": dict(zip(RENDITIONS, map(_accept_rate, by_rendition), strict=False)),
+            "classes": {label: _valid_figures(by_class[label]) for label in sorted(by_class)},
+            "ood": {
+                name: {
+                    "images": len(images),
+                    "ood_accept_rate": _accept_rate(image.verdict for image in images),
+                    **asdict(detection(energies, [image.verdict.energy for image in images])),
+                }
+                for name, images in self.foreign.items()
+            },
+            "skipped": [{"file": item.name, "reason": item.reason} for item in self.skipped],
+        }
+
+
+def evaluate(
+    guard: Guard,
+    valid: Sequence[Sample],
+    foreign: Mapping[str, Sequence[Sample]],
+    track: Track = untracked,
+    with_renditions: bool = True,
+) -> Evaluation:
+    labels = {sample.label for sample in valid if sample.label is not None}
+    if unknown := sorted(labels - set(guard.manifest.classes)):
+        raise GuardError(
+            f"The model does not know the classes {unknown}; it has {guard.manifest.classes}. "
+            "Rename them, or pass those images as --ood."
+        )
+    evaluation = Evaluation()
+
+    def judge(name: str, samples: Sequence[Sample], prepare: Callable[[Sample], Pixels]) -> list[Judged]:
+        outputs = track(guard.runtime.map(prepare, samples), f"Judging {name}", len(samples))
+        results = [judged(guard, *pair) for pair in zip(samples, outputs, strict=True)]
+        evaluation.skipped += [result for result in results if isinstance(result, Skipped)]
+        if images := [result for result in results if isinstance(result, Judged)]:
+            return images
+        last = evaluation.skipped[-1]
+        raise GuardError(f"None of {name} can be read. {last.name}: {last.reason}")
+
+    def as_given(sample: Sample) -> Pixels:
+        return guard.pixels(sample.read())
+
+    def rendered(sample: Sample) -> Pixels:
+        return renditions(sample.read(), guard.manifest.preprocessing)
+
+    evaluation.valid = judge("the valid images", valid, rendered if with_renditions else as_given)
+    evaluation.foreign = {name: judge(name, images, as_given) for name, images in foreign.items()}
+    return evaluation
+
+
+def judged(guard: Guard, sample: Sample, outputs: Outputs | ImageError) -> Judged | Skipped:
+    verdicts = []
+    for row in range(1 if isinstance(outputs, ImageError) else len(outputs["energy"])):
+        verdict = guard.verdict(outputs, row)
+        if isinstance(verdict, ImageError):
+            return Skipped(sample.name, verdict.message)
+        verdicts.append(verdict)
+    return Judged(sample, verdicts)
+
+
+def _accept_rate(verdicts: Iterable[Verdict]) -> float:
+    return fmean(not verdict.ood for verdict in verdicts)
+
+
+def _valid_figures(images: Sequence[Judged]) -> dict[str, float | None]:
+    right = [i.verdict.label == i.sample.label for i in images if i.sample.label is not None]
+    return {
+        "images": len(images),
+        "accuracy": fmean(right) if right else None,
+        "id_accept_rate": _accept_rate(image.verdict for image in images),
+    }
