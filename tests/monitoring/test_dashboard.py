@@ -23,7 +23,7 @@ def type_errors(dashboard: str, folder: Path) -> str:
         f'import type {{ Dashboard, Json }} from "{TYPES / "json"}";\n'
         f"export const dashboard: Json<Dashboard> = {dashboard};\n"
     )
-    options = "--noEmit --strict --skipLibCheck --lib es2020 --module preserve".split()
+    options = ["--noEmit", "--strict", "--skipLibCheck", "--lib", "es2020", "--module", "preserve"]
     result = subprocess.run([TSC, *options, source], capture_output=True, text=True, cwd=folder)
     assert bool(result.returncode) == bool(result.stdout), result.stderr
     return result.stdout

@@ -34,7 +34,8 @@ def test_stack_is_valid_and_on_loopback():
     assert result.returncode == 0, result.stderr
     services = json.loads(result.stdout)["services"]
     assert set(services) == {"guard", "prometheus", "alertmanager", "grafana"}
-    assert {port["host_ip"] for each in services.values() for port in each["ports"]} == {"127.0.0.1"}
+    hosts = {port["host_ip"] for each in services.values() for port in each["ports"]}
+    assert hosts == {"127.0.0.1"}
     assert services["grafana"]["environment"]["GF_SECURITY_ADMIN_PASSWORD"] == "chosen"
 
 

@@ -161,13 +161,13 @@ tests:
       - *lowest
       - *highest
       - series: &id_1 ood_guard_predictions_total{model="m",version="a",verdict="id",instance="1"}
-        values: 0+2.28x40
+        values: 0+3.04x40
       - series: &ood_1 ood_guard_predictions_total{model="m",version="a",verdict="ood",instance="1"}
-        values: 0+0.72x40
+        values: 0+0.96x40
       - series: &id_2 ood_guard_predictions_total{model="m",version="a",verdict="id",instance="2"}
-        values: 0+2.28x40
+        values: 0+3.04x40
       - series: &ood_2 ood_guard_predictions_total{model="m",version="a",verdict="ood",instance="2"}
-        values: 0+0.72x40
+        values: 0+0.96x40
       - series: ood_guard_calibration_images{model="m",version="a",instance="2"}
         values: 1000+0x40
     alert_rule_test:
