@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from ood_guard.datasets import read_dataset
 from ood_guard.detection import detection
 from ood_guard.errors import GuardError, ImageError
 from ood_guard.guard import Guard, Verdict
@@ -12,7 +14,7 @@ from ood_guard.images import Pixels
 from ood_guard.progress import Track, untracked
 from ood_guard.renditions import RENDITIONS, renditions
 from ood_guard.runtime import Outputs
-from ood_guard.samples import Sample, Skipped
+from ood_guard.samples import Sample, Skipped, first_split
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,18 @@ class Evaluation:
         }
 
 
+def read_foreign_sets(paths: Sequence[str]) -> dict[str, list[Sample]]:
+    """Each set under its file or folder name, or under its whole path if names collide."""
+    names = [Path(path).resolve().stem for path in paths]
+    keys = names if len(set(names)) == len(names) else paths
+    return {key: read_dataset(path) for key, path in zip(keys, paths, strict=True)}
+
+
+def read_test_sets(data: str, ood: Sequence[str]) -> tuple[list[Sample], dict[str, list[Sample]]]:
+    """Valid images, from the test or validation split if there is one, and the foreign sets."""
+    return first_split(read_dataset(data), "test", "val"), read_foreign_sets(ood)
+
+
 def evaluate(
     guard: Guard,
     valid: Sequence[Sample],
@@ -74,7 +88,9 @@ def evaluate(
         )
     evaluation = Evaluation()
 
-    def judge(name: str, samples: Sequence[Sample], prepare: Callable[[Sample], Pixels]) -> list[Judged]:
+    def judge(
+        name: str, samples: Sequence[Sample], prepare: Callable[[Sample], Pixels]
+    ) -> list[Judged]:
         outputs = track(guard.runtime.map(prepare, samples), f"Judging {name}", len(samples))
         results = [judged(guard, *pair) for pair in zip(samples, outputs, strict=True)]
         evaluation.skipped += [result for result in results if isinstance(result, Skipped)]

@@ -1,0 +1,3 @@
+from ood_guard.cli import main
+
+main()

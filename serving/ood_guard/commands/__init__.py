@@ -1,0 +1,37 @@
+"""One subcommand a module, and here the options that several of them share."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+
+class DeviceName(StrEnum):
+    auto = "auto"
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+def _probability(value: float) -> float:
+    if not 0 < value < 1:
+        raise typer.BadParameter("give a fraction between 0 and 1, such as 0.95.")
+    return value
+
+
+Model = Annotated[
+    str, typer.Argument(help="A .mar, a bundle folder, or a URI such as models:/guard@champion.")
+]
+ValidData = Annotated[
+    str, typer.Option(help="Valid images: class folders, CSV, Parquet, .npz or .npy.")
+]
+ForeignData = Annotated[
+    list[str] | None, typer.Option(help="Foreign images to measure on. May be repeated.")
+]
+Device = Annotated[DeviceName, typer.Option(help="Where the model runs.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON for programs.")]
+Tpr = Annotated[
+    float, typer.Option(callback=_probability, help="The share of valid images that must pass.")
+]
+Confidence = Annotated[
+    float, typer.Option(callback=_probability, help="How sure it must be that they do.")
+]

@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ood_guard.commands import Confidence, Json, Model, Tpr, ValidData
+from ood_guard.commands.inspect import show_model
+
+
+def calibrate(
+    model: Model,
+    data: ValidData,
+    out: Annotated[Path, typer.Option(help="The .mar file to write.")],
+    tpr: Tpr = 0.95,
+    confidence: Confidence = 0.95,
+    as_json: Json = False,
+) -> None:
+    """Set a new threshold from valid images that the model was not trained on."""
+    from ood_guard import console
+    from ood_guard.archive import check_writable, write_archive
+    from ood_guard.bundle import Bundle
+    from ood_guard.calibration import recalibrate
+    from ood_guard.datasets import read_dataset
+    from ood_guard.samples import Skipped, first_split
+    from ood_guard.threshold import Guarantee
+
+    bundle = Bundle.open(model)
+    samples = first_split(read_dataset(data), "val")
+    check_writable(out)
+    guarantee = Guarantee(tpr=tpr, confidence=confidence)
+    skipped: list[Skipped] = []
+    try:
+        bundle = recalibrate(bundle, samples, guarantee, skipped.append, console.track)
+    finally:
+        console.list_skipped(skipped)
+    kept = write_archive(bundle, out)
+    show_model(bundle.manifest, as_json)
+    console.err.print(f"Wrote {out}." + (f" The earlier model is now {kept}." if kept else ""))
