@@ -85,7 +85,7 @@ class Runtime:
     def _session(self, threads: int) -> ort.InferenceSession:
         with self._lock:
             if threads not in self._sessions:
-                self._sessions[threads] = _open(self._graph(), self.device, threads)
+                self._sessions[threads] = open_session(self._graph(), self.device, threads)
             return self._sessions[threads]
 
 
@@ -97,7 +97,7 @@ def has_gpu() -> bool:
         return False
 
 
-def _open(graph: bytes, device: Device, threads: int) -> ort.InferenceSession:
+def open_session(graph: bytes, device: Device, threads: int) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3

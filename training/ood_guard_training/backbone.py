@@ -1,0 +1,96 @@
+"""A pretrained timm network, from the hub or from the user's checkpoint."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import timm
+from torch import Tensor, nn
+
+from ood_guard.errors import GuardError
+from ood_guard.images import Preprocessing
+from ood_guard_training.export import Normalise
+
+_LARGEST_DEFAULT_SIZE = 224
+
+
+@dataclass(frozen=True)
+class Backbone:
+    features: nn.Module
+    """uint8 pixels to the input of the last layer."""
+    preprocessing: Preprocessing
+    classifier: nn.Module | None
+    """The last layer of the user's checkpoint."""
+
+
+class _Features(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.normalise = Normalise(model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
+        self.model = model
+
+    def forward(self, pixels: Tensor) -> Any:
+        maps = self.model.forward_features(self.normalise(pixels))
+        return self.model.forward_head(maps, pre_logits=True)
+
+
+def load_backbone(name: str, size: int | None, weights: Path | None = None) -> Backbone:
+    try:
+        config = timm.models.get_pretrained_cfg(name, allow_unregistered=False)
+    except RuntimeError as error:
+        raise GuardError(
+            f"timm has no model {name!r}. Choose a --backbone from timm.list_pretrained()."
+        ) from error
+    assert config is not None
+    native = config.input_size[-1]
+    size = size or (native if weights else min(native, _LARGEST_DEFAULT_SIZE))
+    options: dict[str, Any] = {"img_size": size} if config.fixed_input_size else {}
+    if weights:
+        model = _from_checkpoint(name, weights, config.classifier, options)
+    else:
+        model = _from_hub(name, options)
+    # A classifier keeps its accuracy only on the central crop that timm validates it with.
+    crop = min(config.crop_pct, 1) if weights and config.crop_mode != "squash" else None
+    classifier = model.get_classifier()
+    return Backbone(
+        _Features(model).eval().requires_grad_(False),
+        Preprocessing(size=size, crop=crop),
+        classifier if weights and isinstance(classifier, nn.Linear) else None,
+    )
+
+
+def _from_hub(name: str, options: dict[str, Any]) -> Any:
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    try:
+        return timm.create_model(name, pretrained=True, **options)
+    except Exception as error:  # The hub and its HTTP client share no base class.
+        raise GuardError(
+            f"Cannot download the backbone {name} ({_first_line(error)}). Check the network, "
+            "or pass a local copy as --weights, or train from scratch with --recipe tiny."
+        ) from error
+
+
+def _from_checkpoint(name: str, file: Path, last_layer: Any, options: dict[str, Any]) -> Any:
+    try:
+        state = timm.models.load_state_dict(str(file), weights_only=True)
+    except Exception as error:  # Unpickling raises almost anything.
+        raise GuardError(
+            f"Cannot load {file} as weights alone ({_first_line(error)}). "
+            "Save model.state_dict() with torch.save or as safetensors."
+        ) from error
+    try:
+        classes = len(state.get(f"{last_layer}.weight", ()))
+        overlay = {"state_dict": state, "num_classes": classes, "custom_load": False}
+        return timm.create_model(
+            name, pretrained=True, pretrained_cfg_overlay=overlay, num_classes=classes, **options
+        )
+    except Exception as error:
+        raise GuardError(
+            f"{file} does not fit {name} ({_first_line(error)}). "
+            "Name the checkpoint's own architecture as --backbone."
+        ) from error
+
+
+def _first_line(error: Exception) -> str:
+    return " ".join(str(error).split())[:160] or type(error).__name__

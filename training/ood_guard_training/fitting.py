@@ -1,0 +1,33 @@
+"""From a recipe to a run of the POEM loop, for any network."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+
+from ood_guard_training.poem.data import Inputs, Roles
+from ood_guard_training.poem.loop import Epoch, Network, Poem, Schedule
+from ood_guard_training.poem.miners import MINERS
+from ood_guard_training.poem.objectives import EnergyMargins
+from ood_guard_training.recipe import Recipe
+
+_LEAST_STEPS = 12
+
+
+def run_poem(
+    network: Network, optimiser: torch.optim.Optimizer, inputs: Inputs, roles: Roles, recipe: Recipe
+) -> Iterator[Epoch]:
+    # Both networks start with logits of zero, which say "no class". That is the outliers' margin,
+    # so the margins suit any number of classes and pull against nothing that was learnt before.
+    undecided = -math.log(network.head.out_features)
+    objective = EnergyMargins(undecided - recipe.margin, undecided, recipe.beta)
+    schedule = Schedule(
+        epochs=recipe.epochs,
+        steps=max(_LEAST_STEPS, math.ceil(len(roles.valid) / recipe.batch_size)),
+        batch_size=recipe.batch_size,
+        candidates=min(recipe.candidates, len(roles.pool) * recipe.views),
+        seed=recipe.seed,
+        queue_epochs=recipe.queue_epochs,
+        posterior_scale=recipe.posterior_scale,
+    )
+    return Poem(network, inputs, roles, MINERS[recipe.miner], objective, schedule).run(optimiser)

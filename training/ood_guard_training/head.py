@@ -1,0 +1,64 @@
+"""Training the kernel head with POEM, on features that a frozen backbone gave once."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from ood_guard_training.fitting import run_poem
+from ood_guard_training.kernel import Likeness, PreconditionedSGD, second_moment, spread_of
+from ood_guard_training.poem.data import Roles
+from ood_guard_training.poem.loop import Epoch, Network
+from ood_guard_training.recipe import Recipe
+
+
+class HeadTrainer:
+    def __init__(self, features: Tensor, roles: Roles, recipe: Recipe) -> None:
+        """`features` is images x views x width."""
+        self._roles, self._recipe = roles, recipe
+        anchors = _choose_anchors(roles, recipe.width, recipe.seed)
+        self._likeness = Likeness(features[anchors, 0], spread_of(features[roles.valid, 0]))
+        self._whitening = self._likeness.whitening()
+        self._phi = torch.empty(*features.shape[:2], len(anchors))
+        for source, target in zip(features.split(512), self._phi.split(512), strict=True):
+            target.flatten(0, 1)[:] = self._likeness(source.flatten(0, 1)) @ self._whitening
+        self._layer = nn.Linear(len(anchors), roles.classes, bias=False)
+        nn.init.zeros_(self._layer.weight)
+
+    def run(self) -> Iterator[Epoch]:
+        roles, recipe, phi = self._roles, self._recipe, self._phi
+        moment = torch.stack(
+            [
+                second_moment(phi[part].flatten(0, 1) for part in images.split(1024))
+                for images in (roles.valid, torch.cat([roles.pool, roles.known]))
+            ]
+        ).sum(dim=0)
+        ridge = recipe.weight_decay / len(roles.valid)
+        optimiser = PreconditionedSGD(self._layer, moment, ridge, recipe.learning_rate)
+
+        def inputs(views: Tensor) -> Tensor:
+            return phi[views[:, 0], views[:, 1] % phi.shape[1]]
+
+        return run_poem(Network(nn.Identity(), self._layer), optimiser, inputs, roles, recipe)
+
+    def head(self) -> nn.Module:
+        """The backbone's features to logits, with the whitening folded into the weights."""
+        folded = nn.Linear(self._layer.in_features, self._layer.out_features, bias=False)
+        folded.weight.data = self._layer.weight.data @ self._whitening.T
+        return nn.Sequential(self._likeness, folded).requires_grad_(False)
+
+
+def _choose_anchors(roles: Roles, count: int, seed: int) -> Tensor:
+    """Valid images, with each class in turn so that a small one has its say; a fifth outliers."""
+    generator = torch.Generator().manual_seed(seed)
+
+    def shuffled(images: Tensor) -> Tensor:
+        return images[torch.randperm(len(images), generator=generator)]
+
+    valid = shuffled(roles.valid)
+    turn = torch.empty_like(valid)
+    for label in range(roles.classes):
+        members = roles.labels[valid] == label
+        turn[members] = torch.arange(int(members.sum()))
+    valid = valid[turn.argsort(stable=True)][: count - count // 5]
+    return torch.cat([valid, shuffled(roles.known), shuffled(roles.pool)])[:count]

@@ -1,0 +1,74 @@
+"""The head on a frozen backbone: a linear layer on likenesses to training images.
+
+Logits that are linear in the features grow without bound away from the data. Here each feature is
+a Gaussian of the distance to one *anchor*, so far from all anchors the logits fade to zero and the
+energy is high, also for kinds of image that the pool does not have.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+_SHARPNESS = 2.0
+_JITTER = 1e-3
+
+
+class Likeness(nn.Module):
+    """exp(-d^2 / spread) to each anchor, where d is the distance between normalised features."""
+
+    def __init__(self, anchors: Tensor, spread: float) -> None:
+        super().__init__()
+        self.anchors = nn.Buffer(normalize(anchors))
+        self.spread = spread
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.exp((normalize(features) @ self.anchors.T - 1) * (2 / self.spread))
+
+    def whitening(self) -> Tensor:
+        """The matrix that makes likenesses Nystrom features, whose products give the kernel."""
+        identity = torch.eye(len(self.anchors), dtype=torch.float64)
+        lower = torch.linalg.cholesky(self(self.anchors).double() + _JITTER * identity)
+        inverse: Tensor = torch.linalg.solve_triangular(lower, identity, upper=False)
+        return inverse.T.float()
+
+
+def spread_of(valid: Tensor) -> float:
+    """A kernel width in proportion to the mean squared distance between valid images."""
+    mean_square = 2 - 2 * normalize(valid).mean(dim=0).square().sum().item()
+    return max(mean_square, 1e-2) / _SHARPNESS
+
+
+class PreconditionedSGD(torch.optim.SGD):
+    """Descent on a linear layer with a ridge penalty, scaled by the inverse of its curvature.
+
+    The curvature of kernel features spans five orders of magnitude. Plain descent would need
+    thousands of steps where this needs about a hundred.
+    """
+
+    def __init__(self, layer: nn.Linear, moment: Tensor, ridge: float, rate: float) -> None:
+        super().__init__([layer.weight], rate, momentum=0.7, nesterov=True)
+        curvature = moment.double() + ridge * torch.eye(len(moment))
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(curvature)).float()
+        layer.weight.register_hook(lambda grad: (grad + ridge * layer.weight.data) @ inverse)
+
+
+def second_moment(parts: Iterable[Tensor]) -> Tensor:
+    total, count = torch.zeros(()), 0
+    for part in parts:
+        total, count = total + part.T @ part, count + len(part)
+    return total / count
+
+
+def held_out_scores(valid: Tensor, labels: Tensor, outliers: Tensor) -> Tensor:
+    """What a kernel ridge classifier would say of each image had it not seen that image.
+
+    The closed form of leave-one-out: y_i - [K^-1 y]_i / [K^-1]_ii. Outliers have all-zero targets.
+    """
+    features = torch.cat([valid, outliers])
+    targets = torch.zeros(len(features), int(labels.max()) + 1, dtype=torch.float64)
+    targets[torch.arange(len(valid)), labels] = 1
+    kernel = Likeness(features, spread_of(valid))(features).double()
+    inverse: Tensor = torch.linalg.inv(kernel + 0.03 * torch.eye(len(features)))
+    return targets - inverse @ targets / inverse.diagonal()[:, None]

@@ -1,0 +1,48 @@
+"""What the loop trains on.
+
+A *view* is a row of two integers: an image's index, and the seed of its crop and rendition.
+The loop keeps views, never images, and asks for the inputs when it needs them.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+Inputs: TypeAlias = Callable[[Tensor], Tensor]
+"""Views to a batch for the network. The same view always gives the same input."""
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Which images play which part, by index."""
+
+    labels: Tensor
+    """The class of each image. Only those of `valid` are read."""
+    valid: Tensor
+    pool: Tensor
+    """The outliers to mine from."""
+    known: Tensor
+    """The outliers that are trained on in every epoch."""
+
+    @property
+    def classes(self) -> int:
+        return int(self.labels[self.valid].max()) + 1
+
+
+def draw_views(images: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """Views of the images in random order. An image that comes round again has the next seed."""
+    order = images[torch.randperm(len(images), generator=generator)]
+    seeds = torch.randint(2**30, order.shape, generator=generator)
+    steps = torch.arange(count)
+    at, round_ = steps % max(1, len(images)), steps // max(1, len(images))
+    return torch.stack([order[at], seeds[at] + round_], dim=1)
+
+
+def batches(views: Tensor, size: int, generator: torch.Generator) -> Iterator[Tensor]:
+    """Shuffled batches without end, all of one size."""
+    while True:
+        shuffled = views[torch.randperm(len(views), generator=generator)]
+        yield from shuffled.split(size)[: max(1, len(views) // size)]

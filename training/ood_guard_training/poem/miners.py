@@ -1,0 +1,38 @@
+"""Which outliers to train on. A miner gives each candidate a score, and the highest are taken."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """All that is kept of the candidates while they are compared: one number of each kind."""
+
+    boundary_distance: Tensor
+    """|w . phi(x)|, for this epoch's draw of w."""
+    energy: Tensor
+
+
+Miner: TypeAlias = Callable[[Candidates, torch.Generator], Tensor]
+
+
+def thompson(candidates: Candidates, generator: torch.Generator) -> Tensor:
+    """Nearest to a boundary drawn from the posterior. This is POEM."""
+    return -candidates.boundary_distance
+
+
+def greedy(candidates: Candidates, generator: torch.Generator) -> Tensor:
+    """Those that the network takes most for valid images."""
+    return -candidates.energy
+
+
+def random(candidates: Candidates, generator: torch.Generator) -> Tensor:
+    """The control."""
+    return torch.rand(len(candidates.energy), generator=generator)
+
+
+MINERS: dict[str, Miner] = {"thompson": thompson, "greedy": greedy, "random": random}

@@ -1,0 +1,80 @@
+"""Recipes: small YAML files that say how to train. docs/training.md explains each key."""
+
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+
+from ood_guard.errors import GuardError
+
+_BUILT_IN = resources.files(__package__) / "recipes"
+
+
+class Recipe(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    backbone: str | None
+    image_size: Annotated[int, Field(ge=8, le=2048)] | None
+    precision: Literal["auto", "int8", "float32"]
+
+    views: PositiveInt
+    synthetic: PositiveInt
+
+    miner: Literal["thompson", "greedy", "random"]
+    candidates: Annotated[int, Field(ge=4)]
+    queue_epochs: PositiveInt
+    posterior_scale: PositiveFloat
+
+    epochs: PositiveInt
+    batch_size: Annotated[int, Field(ge=2)]
+    learning_rate: PositiveFloat
+    weight_decay: PositiveFloat
+    beta: PositiveFloat
+    margin: PositiveFloat
+    width: Annotated[int, Field(ge=4, le=8192)]
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+    @classmethod
+    def load(cls, recipe: str, overrides: Mapping[str, object] | None = None) -> Self:
+        """A built-in recipe by name, or a file, with the overrides that are not None."""
+        given = {key: value for key, value in (overrides or {}).items() if value is not None}
+        try:
+            return cls.model_validate(_merged(_settings(recipe), given))
+        except ValidationError as error:
+            faults = "; ".join(_explained(fault) for fault in error.errors())
+            raise GuardError(f"The recipe {recipe} is not valid: {faults}.") from error
+
+
+def _settings(recipe: str) -> dict[str, Any]:
+    """The keys of a recipe over those of its `base`, which is `accurate` unless it names one."""
+    names = sorted(file.name.removesuffix(".yaml") for file in _BUILT_IN.iterdir())
+    file = _BUILT_IN / f"{recipe}.yaml" if recipe in names else Path(recipe).expanduser()
+    if not file.is_file():
+        raise GuardError(f"There is no recipe {recipe}. Give a YAML file or one of {names}.")
+    try:
+        settings = yaml.safe_load(file.read_bytes())
+    except yaml.YAMLError as error:
+        raise GuardError(f"{recipe} is not YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(settings, dict):
+        raise GuardError(f'{recipe} is not a recipe. Write YAML lines such as "epochs: 20".')
+    if recipe == "accurate":
+        return settings
+    if (base := settings.pop("base", "accurate")) not in names:
+        raise GuardError(f"The base of {recipe} must be one of {names}, not {base!r}.")
+    return _merged(_settings(base), settings)
+
+
+def _merged(base: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Another backbone does not inherit an image size that was chosen for the first."""
+    if changes.get("backbone", base["backbone"]) != base["backbone"]:
+        base = base | {"image_size": None}
+    return base | dict(changes)
+
+
+def _explained(fault: Any) -> str:
+    if fault["type"] in ("extra_forbidden", "invalid_key"):
+        return f"unknown key {fault['loc'][0]!r} (the keys are {', '.join(Recipe.model_fields)})"
+    return f"{fault['loc'][0]}: {fault['msg'].lower()}"

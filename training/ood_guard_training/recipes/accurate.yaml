@@ -1,0 +1,20 @@
+# The default for photos: a kernel head on a frozen DINOv2.
+backbone: vit_small_patch14_dinov2.lvd142m
+image_size: 168
+precision: auto
+
+views: 2
+synthetic: 600
+
+miner: thompson
+candidates: 20000
+queue_epochs: 4
+posterior_scale: 1
+
+epochs: 10
+batch_size: 1024
+learning_rate: 0.1
+weight_decay: 0.03
+beta: 1
+margin: 10
+width: 2048
