@@ -31,7 +31,7 @@ _EPOCH_FIGURES = {
         "Distance from the boundary",
         {"candidate_boundary_distance": "All candidates", "mined_boundary_distance": "Mined"},
     ),
-    "mined_new_share": ("Share of the mined outliers", {"mined_new_share": "Newly mined"}),
+    "mined_new_share": ("Share of the mined outliers", {"mined_new_share": "Not mined the epoch before"}),
 }
 
 
@@ -106,7 +106,7 @@ def _by_epoch(
 def _foreign_sets(evaluation: Evaluation) -> list[tuple[str, str, NDArray[np.float64]]]:
     """Legend, colour and energies. A name that the font cannot draw gives way to its number."""
     font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
-    sets = []
+    sets: list[tuple[str, str, NDArray[np.float64]]] = []
     for (name, images), colour in zip(evaluation.foreign.items(), cycle(_FOREIGN)):
         short = name if len(name) <= _LONGEST_NAME else f"…{name[1 - _LONGEST_NAME :]}"
         drawable = short.isprintable() and all(font.get_char_index(ord(c)) for c in short)
