@@ -36,13 +36,11 @@ _PATIENCE = 20
 
 class Endpoint:
     def __init__(self, url: str, api_key: str | None = None) -> None:
-        self.url, self._api_key = url, (api_key or "").strip()
+        self.url, self._api_key = url, api_key
         if not re.fullmatch(r"https?://[!-~]+", url) or not (host := _host(url)):
             raise GuardError(
                 f"{url} is not a URL. Give one such as http://127.0.0.1:8080/predictions/guard."
             )
-        if not re.fullmatch(r"[ -~]*", self._api_key):
-            raise GuardError("OOD_GUARD_API_KEY must be one line of ASCII text.")
         # A proxy would take "localhost" to mean itself.
         proxies: dict[str, str] | None = {} if host in ("127.0.0.1", "::1", "localhost") else None
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler(proxies))

@@ -1,5 +1,4 @@
 import math
-import os
 from typing import Annotated
 
 import typer
@@ -38,9 +37,10 @@ def traffic(
     from ood_guard import console
     from ood_guard.datasets import read_dataset
     from ood_guard.samples import first_split
+    from ood_guard.server.settings import read_api_key
     from ood_guard.traffic import Endpoint, Replay
 
-    endpoint = Endpoint(url, os.environ.get("OOD_GUARD_API_KEY"))
+    endpoint = Endpoint(url, read_api_key(None))
     replay = Replay(
         endpoint, first_split(read_dataset(valid), "test", "val"), read_dataset(foreign)
     )
