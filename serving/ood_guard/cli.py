@@ -38,9 +38,14 @@ def _options(
     """Train and serve an image classifier that knows when an input is none of its classes."""
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main() -> None:
+    run(app, sys.argv[1:])
+
+
+def run(commands: typer.Typer, arguments: list[str]) -> None:
+    """Show faults in the input or the set-up as one line, without a traceback."""
     try:
-        app(arguments, prog_name="ood-guard")
+        commands(arguments, prog_name="ood-guard")
     except (GuardError, OSError) as error:
         from ood_guard.console import err, printable
 

@@ -91,6 +91,8 @@ def evaluate(
     def judge(
         name: str, samples: Sequence[Sample], prepare: Callable[[Sample], Pixels]
     ) -> list[Judged]:
+        if not samples:
+            return []
         outputs = track(guard.runtime.map(prepare, samples), f"Judging {name}", len(samples))
         results = [judged(guard, *pair) for pair in zip(samples, outputs, strict=True)]
         evaluation.skipped += [result for result in results if isinstance(result, Skipped)]

@@ -35,7 +35,7 @@ class _Features(nn.Module):
         return self.model.forward_head(maps, pre_logits=True)
 
 
-def load_backbone(name: str, size: int | None, weights: Path | None = None) -> Backbone:
+def load_backbone(name: str, size: int | None, weights: str | None = None) -> Backbone:
     try:
         config = timm.models.get_pretrained_cfg(name, allow_unregistered=False)
     except RuntimeError as error:
@@ -47,7 +47,7 @@ def load_backbone(name: str, size: int | None, weights: Path | None = None) -> B
     size = size or (native if weights else min(native, _LARGEST_DEFAULT_SIZE))
     options: dict[str, Any] = {"img_size": size} if config.fixed_input_size else {}
     if weights:
-        model = _from_checkpoint(name, weights, config.classifier, options)
+        model = _from_checkpoint(name, Path(weights).expanduser(), config.classifier, options)
     else:
         model = _from_hub(name, options)
     # A classifier keeps its accuracy only on the central crop that timm validates it with.
@@ -72,6 +72,8 @@ def _from_hub(name: str, options: dict[str, Any]) -> Any:
 
 
 def _from_checkpoint(name: str, file: Path, last_layer: Any, options: dict[str, Any]) -> Any:
+    if not file.is_file():
+        raise GuardError(f"{file} does not exist. Check the path of --weights.")
     try:
         state = timm.models.load_state_dict(str(file), weights_only=True)
     except Exception as error:  # Unpickling raises almost anything.

@@ -1,10 +1,13 @@
 """From a recipe to a run of the POEM loop, for any network."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import torch
 
+from ood_guard.bundle import Precision
 from ood_guard_training.poem.data import Inputs, Roles
 from ood_guard_training.poem.loop import Epoch, Network, Poem, Schedule
 from ood_guard_training.poem.miners import MINERS
@@ -12,6 +15,19 @@ from ood_guard_training.poem.objectives import EnergyMargins
 from ood_guard_training.recipe import Recipe
 
 _LEAST_STEPS = 12
+_CANDIDATES_PER_IMAGE = 8  # As in the paper.
+
+Watch: TypeAlias = Callable[[Iterator[Epoch]], None]
+"""Runs the epochs to their end, and notes each."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    graphs: dict[Precision, bytes]
+    """The fastest comes first."""
+    lookalikes: torch.Tensor
+    """The pool images that were left out."""
+    notes: list[str] = field(default_factory=list)
 
 
 def run_poem(
@@ -25,7 +41,7 @@ def run_poem(
         epochs=recipe.epochs,
         steps=max(_LEAST_STEPS, math.ceil(len(roles.valid) / recipe.batch_size)),
         batch_size=recipe.batch_size,
-        candidates=min(recipe.candidates, len(roles.pool) * recipe.views),
+        candidates=min(_CANDIDATES_PER_IMAGE * len(roles.valid), len(roles.pool) * recipe.views),
         seed=recipe.seed,
         queue_epochs=recipe.queue_epochs,
         posterior_scale=recipe.posterior_scale,

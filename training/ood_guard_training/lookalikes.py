@@ -1,15 +1,20 @@
 """Pool images that show the user's own classes. Boundary mining would pick exactly those."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ood_guard_training.poem.data import Roles
+
 _REFERENCE_IMAGES = 10_000
 
 
-def find_lookalikes(valid: Tensor, pool: Tensor) -> Tensor:
-    """The positions in `pool` of features that are as near to `valid` as valid images are.
+def without_lookalikes(roles: Roles, valid: Tensor, pool: Tensor) -> tuple[Roles, Tensor]:
+    """The cleaned roles and the images left out, from features of valid images and of the pool.
 
+    A look-alike is as near to the valid images as they are to each other.
     Half of the valid images in a pool are nearer than the median valid image, and hardly any
     foreign one is. That count limits how many are taken, so a clean pool keeps its hardest images.
     """
@@ -17,7 +22,9 @@ def find_lookalikes(valid: Tensor, pool: Tensor) -> Tensor:
     own, theirs = _nearness(valid, valid, rank=2), _nearness(pool, valid, rank=1)
     plausible = int((theirs > own.quantile(0.01)).sum())
     typical = int((theirs > own.median()).sum())
-    return theirs.topk(min(plausible, 4 * typical)).indices
+    count = min(plausible, 4 * typical, len(pool) - len(pool) // 10 - 1)
+    left_out = roles.pool[theirs.topk(count).indices]
+    return replace(roles, pool=roles.pool[~torch.isin(roles.pool, left_out)]), left_out
 
 
 def _nearness(queries: Tensor, reference: Tensor, rank: int) -> Tensor:

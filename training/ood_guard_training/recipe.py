@@ -17,14 +17,16 @@ class Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     backbone: str | None
+    weights: str | None = None
     image_size: Annotated[int, Field(ge=8, le=2048)] | None
     precision: Literal["auto", "int8", "float32"]
 
     views: PositiveInt
-    synthetic: PositiveInt
+    crop: Annotated[float, Field(gt=0, le=1)]
+    pool_size: PositiveInt
+    synthetic: Annotated[int, Field(ge=20)]
 
     miner: Literal["thompson", "greedy", "random"]
-    candidates: Annotated[int, Field(ge=4)]
     queue_epochs: PositiveInt
     posterior_scale: PositiveFloat
 

@@ -4,10 +4,11 @@ image_size: 168
 precision: auto
 
 views: 2
-synthetic: 600
+crop: 0.6
+pool_size: 5000
+synthetic: 400
 
 miner: thompson
-candidates: 20000
 queue_epochs: 4
 posterior_scale: 1
 

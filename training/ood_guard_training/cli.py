@@ -1,0 +1,116 @@
+"""The subcommands that training adds to `ood-guard`. They import torch only when they run."""
+
+import re
+from enum import StrEnum
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ood_guard.commands import Confidence, ForeignData, Json, Tpr, ValidData
+from ood_guard.errors import GuardError
+
+app = typer.Typer()
+
+
+class MinerName(StrEnum):
+    thompson = "thompson"
+    greedy = "greedy"
+    random = "random"
+
+
+def _option(text: str) -> object:
+    return typer.Option(help=text, show_default=False)
+
+
+Name = Annotated[str, typer.Option(help="The model's name in the file, the URL and the registry.")]
+Out = Annotated[Path, typer.Option(help="The folder for the archive and the report.")]
+
+
+@app.command()
+def train(
+    data: Annotated[
+        str | None, _option("Labelled images: folders, CSV, Parquet or .npz. Default: digits.")
+    ] = None,
+    outliers: Annotated[str | None, _option("A pool of varied images to mine outliers from.")] = None,
+    known_foreign: Annotated[
+        list[str] | None, _option("Confirmed foreign images, always trained on. May be repeated.")
+    ] = None,
+    ood: ForeignData = None,
+    recipe: Annotated[str | None, _option("accurate, fast, tiny, or a YAML file.")] = None,
+    backbone: Annotated[str | None, _option("A timm model name.")] = None,
+    weights: Annotated[str | None, _option("Your own checkpoint of --backbone.")] = None,
+    image_size: Annotated[int | None, _option("The side of the model's input, in pixels.")] = None,
+    miner: Annotated[MinerName | None, _option("How outliers are chosen. Default: thompson.")] = None,
+    epochs: Annotated[int | None, _option("Rounds of mining and training.")] = None,
+    precision: Annotated[str | None, _option("auto, int8 or float32. Default: auto.")] = None,
+    tpr: Tpr = 0.95,
+    confidence: Confidence = 0.95,
+    seed: Annotated[int | None, _option("The same seed gives the same model. Default: 0.")] = None,
+    name: Name = "guard",
+    out: Out = Path("model_store"),
+    as_json: Json = False,
+) -> None:
+    """Train a guard with POEM, calibrate it, and write OUT/NAME.mar and a report."""
+    _require_training()
+    from ood_guard.threshold import Guarantee
+    from ood_guard_training.job import Sources, plan
+
+    archive = _archive(out, name)
+    if weights and not (backbone or recipe):
+        raise GuardError("--weights needs --backbone, the timm name of the checkpoint's network.")
+    sources = Sources(data, outliers, known_foreign or [], ood or [])
+    overrides = {
+        **{"backbone": backbone, "weights": weights, "image_size": image_size, "seed": seed},
+        **{"miner": miner and miner.value, "epochs": epochs, "precision": precision},
+    }
+    job = plan(sources, recipe, overrides, Guarantee(tpr=tpr, confidence=confidence))
+
+    from ood_guard_training.run import run_training
+
+    run_training(job, sources, archive, as_json)
+
+
+@app.command()
+def demo(out: Out = Path("model_store")) -> None:
+    """Train on digits, serve the guard, and send it one valid and one foreign image."""
+    _require_training()
+    from ood_guard_training.demo import run_demo
+
+    run_demo(_archive(out, "demo"))
+
+
+@app.command()
+def promote(
+    version: Annotated[str, typer.Argument(help="A version number, or models:/NAME/VERSION.")],
+    data: ValidData,
+    ood: ForeignData = None,
+    name: Name = "guard",
+    tolerance: Annotated[
+        float, typer.Option(min=0, max=1, help="How much worse a figure may be: 0.01 is a point.")
+    ] = 0.0,
+) -> None:
+    """Make a registered version the champion, if it is no worse on the given images."""
+    _require_training()
+    from ood_guard_training.promotion import run_promotion
+
+    if uri := re.fullmatch(r"models:/([^/]+)/(\d+)", version):
+        name, version = uri.groups()
+    run_promotion(name, version, data, ood or [], tolerance)
+
+
+def _require_training() -> None:
+    if missing := [name for name in ("torch", "timm", "mlflow") if find_spec(name) is None]:
+        raise GuardError(f"This command needs {', '.join(missing)}. Install 'ood-guard[train]'.")
+
+
+def _archive(out: Path, name: str) -> Path:
+    from ood_guard.archive import check_writable
+    from ood_guard.bundle import NAME_PATTERN
+
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise GuardError(f"The name {name!r} will not do in a URL. Use letters, digits, - and _.")
+    archive = out.expanduser() / f"{name}.mar"
+    check_writable(archive)
+    return archive

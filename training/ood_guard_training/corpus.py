@@ -1,0 +1,89 @@
+"""A job's images, decoded and each given its part."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ood_guard.errors import GuardError
+from ood_guard.progress import Track
+from ood_guard.samples import Sample
+from ood_guard_training.cache import ImageCache
+from ood_guard_training.duplicates import copy_tolerance, group_copies
+from ood_guard_training.job import Job, require_classes
+from ood_guard_training.poem.data import Roles
+from ood_guard_training.splits import Member, one_per_group, split_valid
+from ood_guard_training.synthetic import synthetic_pool
+
+_MOST_HELD_OUT_OUTLIERS = 200
+
+
+@dataclass(frozen=True)
+class Corpus:
+    cache: ImageCache
+    classes: list[str]
+    roles: Roles
+    distinct: torch.Tensor
+    """The training images, without copies."""
+    calibration: list[Sample]
+    test: list[Sample]
+    held_out_outliers: list[Sample]
+    """A tenth of the pool, to measure on when the user gives no foreign set."""
+    fingerprint: str
+    """Changes with the content, labels and splits of the data, but not with its place."""
+    notes: list[str]
+
+
+def gather(job: Job, cache: ImageCache, track: Track) -> Corpus:
+    recipe, samples = job.recipe, cache.samples
+    rng = np.random.default_rng(recipe.seed)
+    valid = cache.add(job.valid, recipe.crop, "Reading images", track)
+    require_classes(samples)
+    some = [job.pool[i] for i in sorted(rng.permutation(len(job.pool))[: recipe.pool_size])]
+    pool = cache.add(some, recipe.crop / 2, "Reading outliers", track)
+    known = cache.add(job.known, recipe.crop, "Reading known foreign", track)
+    for given, read in ((some, pool), (job.known, known)):
+        if given and not read:
+            raise GuardError(f"None of the outliers can be read, such as {given[0].name}.")
+    content = [(cache.digests[i], sample.label, sample.split) for i, sample in enumerate(samples)]
+
+    groups = group_copies(cache.thumbnails, copy_tolerance(cache.thumbnails[: len(valid)])).tolist()
+    # Where a picture is both labelled and confirmed as foreign, the confirmation wins.
+    foreign = {groups[i] for i in known}
+    members = [Member(i, str(samples[i].label), groups[i], samples[i].split) for i in valid]
+    split = split_valid([m for m in members if m.group not in foreign], job.guarantee, recipe.seed)
+    classes = require_classes([samples[member.index] for member in split.train + split.test])
+    train = list({(cache.digests[m.index], m.label): m.index for m in split.train}.values())
+    own = set(groups[: len(valid)])
+    unused = {
+        "valid images are copies of others, or of known foreign ones": (
+            len(valid) - len(train) - len(split.calibration) - len(split.test)
+        ),
+        "outliers are copies of valid images": sum(groups[i] in own for i in pool),
+        "outliers are beyond the recipe's pool_size": len(job.pool) - len(some),
+    }
+    pool = [i for i in pool if groups[i] not in own]
+
+    # Valid images taken apart teach a new network shapes. A pretrained one knows them.
+    parts = [] if recipe.backbone else list(cache.read(rng.permutation(train)[:1000]))
+    side = max(32, cache.preprocessing.source_size * 3 // 2)
+    made = synthetic_pool(recipe.synthetic, side, parts, recipe.seed)
+    synthetic = cache.add(made, recipe.crop / 2, "Drawing outliers", track)
+    held_out = [] if job.foreign else (pool or synthetic)[9::10][:_MOST_HELD_OUT_OUTLIERS]
+    pool = sorted({*pool, *synthetic} - set(held_out))
+
+    numbers = {name: number for number, name in enumerate(classes)}
+    labels = [numbers.get(str(sample.label), -1) for sample in samples]
+    return Corpus(
+        cache,
+        classes,
+        Roles(*(torch.tensor(part, dtype=torch.long) for part in (labels, train, pool, known))),
+        distinct=torch.tensor([member.index for member in one_per_group(split.train)]),
+        calibration=[samples[member.index] for member in split.calibration],
+        test=[samples[member.index] for member in split.test],
+        held_out_outliers=[samples[i] for i in held_out],
+        fingerprint=hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16],
+        notes=[f"Left out: {count} {why}." for why, count in unused.items() if count],
+    )

@@ -1,0 +1,46 @@
+"""Copies of one picture, also when they were resized or saved in another format."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+from scipy.spatial.distance import pdist
+
+from ood_guard.images import Pixels
+
+_SIDE = 16
+# Root-mean-square differences of thumbnails, in grey levels. Saving a photo again changes 1 to 3.
+_MOST = 6.0
+_SHARE_OF_TYPICAL = 0.12
+
+
+def thumbnail(pixels: Pixels) -> Pixels:
+    return np.asarray(Image.fromarray(pixels).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
+
+
+def copy_tolerance(thumbnails: Sequence[Pixels]) -> float:
+    """Tighter where all pictures are much alike, as those of a fixed camera are."""
+    some = np.reshape(thumbnails[:: 1 + len(thumbnails) // 200], (-1, 3 * _SIDE**2))
+    differences = pdist(some) / np.sqrt(some.shape[1]) if len(some) > 1 else [0]
+    return min(_MOST, _SHARE_OF_TYPICAL * float(np.median(differences)))
+
+
+def group_copies(thumbnails: Sequence[Pixels], tolerance: float) -> NDArray[np.int64]:
+    """A group number for each thumbnail. Copies share theirs."""
+    flat = np.stack(thumbnails).reshape(len(thumbnails), -1)
+    _, first, inverse = np.unique(flat.view(f"V{flat.shape[1]}").ravel(), True, True)
+    distinct = flat[first]
+    # Averaging never enlarges the difference, so a search among 16 averages misses no pair.
+    coarse = distinct.reshape(-1, 4, _SIDE // 4, 4, 3 * _SIDE // 4).mean(axis=(2, 4))
+    pairs = KDTree(coarse.reshape(-1, 16)).query_pairs(4 * tolerance, output_type="ndarray")
+    parts = []
+    for part in np.array_split(pairs, 1 + len(pairs) // 10_000):
+        differences = distinct[part[:, 0]].astype(np.float32) - distinct[part[:, 1]]
+        parts.append(part[np.square(differences).mean(axis=1) <= tolerance**2])
+    copies = np.concatenate(parts)
+    graph = coo_array((np.ones(len(copies)), tuple(copies.T)), shape=(len(distinct),) * 2)
+    return np.asarray(connected_components(graph, directed=False)[1][inverse], dtype=np.int64)

@@ -1,0 +1,134 @@
+"""From a job to a calibrated bundle: read, train, export, calibrate, measure."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+
+from ood_guard.bundle import PROBES, TRAINED_ON, Bundle, Manifest, array_file, graph_file
+from ood_guard.calibration import Measurement, calibrated_variants, measure
+from ood_guard.evaluation import Evaluation, Judged, evaluate, judged
+from ood_guard.guard import Guard
+from ood_guard.images import Pixels, Preprocessing
+from ood_guard.parallel import usable_cores
+from ood_guard.progress import Track, untracked
+from ood_guard.runtime import Runtime
+from ood_guard_training.backbone import Backbone, load_backbone
+from ood_guard_training.cache import ImageCache
+from ood_guard_training.corpus import Corpus, gather
+from ood_guard_training.fitting import Trained
+from ood_guard_training.frozen import train_on_backbone
+from ood_guard_training.job import Job, typical_side
+from ood_guard_training.poem.loop import Epoch
+from ood_guard_training.report import Findings
+from ood_guard_training.scratch import train_from_scratch
+from ood_guard_training.synthetic import procedural
+
+_PROBES = 6
+_MINED_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Outcome:
+    bundle: Bundle
+    findings: Findings
+    epochs: list[Epoch]
+    fingerprint: str
+
+
+def train(
+    job: Job,
+    name: str = "guard",
+    run_id: str | None = None,
+    track: Track = untracked,
+    on_epoch: Callable[[dict[str, float]], None] | None = None,
+) -> Outcome:
+    started, recipe = time.monotonic(), job.recipe
+    torch.set_num_threads(usable_cores())
+    backbone, preprocessing = _network(job)
+    epochs: list[Epoch] = []
+
+    def watch(running: Iterator[Epoch]) -> None:
+        for epoch in track(running, "Training", recipe.epochs):
+            epochs.append(epoch)
+            if on_epoch:
+                on_epoch(epoch.statistics)
+
+    with tempfile.TemporaryFile() as file:
+        cache = ImageCache(file, preprocessing, recipe)
+        corpus = gather(job, cache, track)
+        if backbone:
+            trained = train_on_backbone(backbone, corpus, recipe, watch, track)
+        else:
+            trained = train_from_scratch(corpus, recipe, watch, clean_pool=bool(job.pool))
+        mined = [list(cache.read(*epoch.mined[:_MINED_SHOWN].T)) for epoch in epochs]
+
+    bundle, measurements = _calibrate(job, corpus, trained, name, run_id, track)
+    findings = Findings(
+        manifest=bundle.manifest,
+        evaluation=_evaluate(Guard(bundle, "cpu"), job, corpus, measurements, track),
+        on_calibration_images=not corpus.test,
+        training_images=len(corpus.roles.valid),
+        mined=mined,
+        lookalikes=[cache.samples[image] for image in trained.lookalikes.tolist()],
+        skipped=job.skipped + cache.skipped,
+        notes=corpus.notes + trained.notes,
+        seconds=time.monotonic() - started,
+    )
+    return Outcome(bundle, findings, epochs, corpus.fingerprint)
+
+
+def _network(job: Job) -> tuple[Backbone | None, Preprocessing]:
+    recipe = job.recipe
+    if recipe.backbone is None:
+        return None, Preprocessing(size=recipe.image_size or max(8, typical_side(job.valid)))
+    backbone = load_backbone(recipe.backbone, recipe.image_size, recipe.weights)
+    return backbone, backbone.preprocessing
+
+
+def _calibrate(
+    job: Job, corpus: Corpus, trained: Trained, name: str, run_id: str | None, track: Track
+) -> tuple[Bundle, list[Measurement]]:
+    preprocessing, held_out = corpus.cache.preprocessing, corpus.calibration
+    runtimes = {kind: Runtime(partial(bytes, graph)) for kind, graph in trained.graphs.items()}
+    measured = list(track(measure(runtimes, preprocessing, held_out), "Calibrating", len(held_out)))
+    probes = _probes(preprocessing)
+    manifest = Manifest(
+        name=name,
+        run_id=run_id,
+        network=job.recipe.backbone or "small convolutional network",
+        classes=corpus.classes,
+        preprocessing=preprocessing,
+        guarantee=job.guarantee,
+        variants=calibrated_variants(runtimes, measured, probes, job.guarantee),
+    )
+    roles = corpus.roles
+    seen = torch.cat([roles.valid, roles.pool, roles.known]).tolist()
+    files = {graph_file(kind): graph for kind, graph in trained.graphs.items()} | {
+        PROBES: array_file(probes),
+        TRAINED_ON: array_file(np.unique(np.array(corpus.cache.digests, np.uint64)[seen])),
+    }
+    return Bundle.create(manifest, files), measured
+
+
+def _probes(preprocessing: Preprocessing) -> Pixels:
+    """Drawn pictures, so that the bundle holds none of the user's."""
+    rng = np.random.default_rng(0)
+    return np.stack([preprocessing.pixels(procedural(256, rng)) for _ in range(_PROBES)])
+
+
+def _evaluate(
+    guard: Guard, job: Job, corpus: Corpus, measurements: list[Measurement], track: Track
+) -> Evaluation:
+    """On the test split, or else on the calibration images, which are measured already."""
+    pool = "held-out outliers" if job.pool else "held-out synthetic outliers"
+    foreign = {pool: corpus.held_out_outliers} if corpus.held_out_outliers else job.foreign
+    evaluation = evaluate(guard, corpus.test, foreign, track)
+    if not corpus.test:
+        results = (judged(guard, m.sample, m.outputs[guard.variant.name]) for m in measurements)
+        evaluation.valid = [result for result in results if isinstance(result, Judged)]
+    return evaluation

@@ -1,0 +1,24 @@
+"""The entry point of `mlflow run training/`: `ood-guard train`, in the caller's folder."""
+
+import os
+import sys
+
+import psutil
+import typer
+
+from ood_guard.cli import run
+from ood_guard_training.cli import train
+
+
+def main() -> None:
+    caller, *parameters = sys.argv[1:]
+    # MLflow starts us in the project, but paths mean what they meant where the user typed them.
+    os.chdir(psutil.Process(int(caller)).cwd())
+    pairs = zip(parameters[::2], parameters[1::2], strict=True)
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app.command()(train)
+    run(app, [f"{option.replace('_', '-')}={value}" for option, value in pairs])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,16 @@
+# The default for images under 32 px: a small convolutional network from scratch.
+backbone: null
+image_size: null
+
+views: 6
+crop: 0.85
+pool_size: 50000
+synthetic: 1000
+
+epochs: 20
+batch_size: 64
+learning_rate: 0.004
+weight_decay: 0.05
+beta: 0.05
+margin: 8
+width: 24

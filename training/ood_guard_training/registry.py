@@ -1,0 +1,39 @@
+"""Models in MLflow's registry."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ood_guard.errors import GuardError
+
+
+@contextmanager
+def mlflow_errors() -> Iterator[None]:
+    """Use MLflow quietly, and give its faults as ours."""
+    # Its default of seven retries keeps silent for four minutes about a server that is down.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    try:
+        import mlflow
+    except ImportError as error:
+        raise GuardError("MLflow is not installed. Install 'ood-guard[train]'.") from error
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+    try:
+        yield
+    except mlflow.MlflowException as error:
+        cause = " ".join(error.message.split())[:300]
+        raise GuardError(f"MLflow: {cause} Check the name and MLFLOW_TRACKING_URI.") from error
+
+
+def download(uri: str) -> bytes:
+    """The archive of a `models:/` or `runs:/` URI. Nothing else in the model is loaded."""
+    with mlflow_errors(), tempfile.TemporaryDirectory() as folder:
+        from mlflow.artifacts import download_artifacts
+
+        download_artifacts(uri, dst_path=folder)
+        if archive := next(Path(folder).rglob("*.mar"), None):
+            return archive.read_bytes()
+    raise GuardError(f"{uri} holds no ood-guard archive. Name a model that `train` registered.")

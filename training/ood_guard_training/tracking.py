@@ -1,0 +1,58 @@
+"""A training run in MLflow: settings, curves, figures, files, and a registered model version."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from matplotlib.figure import Figure
+
+import ood_guard
+import ood_guard_training
+from ood_guard.archive import worker_requirements
+from ood_guard_training.registry import mlflow_errors
+
+
+@contextmanager
+def start_run(name: str, settings: Mapping[str, object]) -> Iterator[str]:
+    """Start a run, or join the one that `mlflow run` has started. Gives its id."""
+    with mlflow_errors(), mlflow.start_run() as run:
+        # `mlflow run` has logged its parameters as typed, and a second spelling would be an error.
+        mlflow.log_params({k: v for k, v in settings.items() if k not in run.data.params})
+        mlflow.set_tag("model", name)
+        yield run.info.run_id
+
+
+def log_epoch(statistics: Mapping[str, float]) -> None:
+    metrics = dict(statistics)
+    mlflow.log_metrics(metrics, step=int(metrics.pop("epoch")))
+
+
+def log_results(summary: dict[str, Any], figures: Mapping[str, Figure], fingerprint: str) -> None:
+    metrics = {name: summary[name] for name in ("accuracy", "id_accept_rate", "threshold")}
+    metrics |= {f"id_accept_rate/{name}": rate for name, rate in summary["renditions"].items()}
+    for name, results in summary["ood"].items():
+        key = re.sub(r"[^A-Za-z0-9_-]+", "_", name)[-100:]
+        metrics |= {f"{figure}/{key}": value for figure, value in results.items()}
+    mlflow.log_metrics(metrics)
+    mlflow.log_param("data_fingerprint", fingerprint)
+    mlflow.set_tag("version", summary["version"])
+    mlflow.log_dict(summary, "evaluation.json")
+    for name, figure in figures.items():
+        mlflow.log_figure(figure, f"plots/{name}.png")
+
+
+def register(name: str, archive: Path, report: Path) -> str:
+    """Log the files, and register the archive as a pyfunc. Returns the new version's URI."""
+    for file in (archive, report):
+        mlflow.log_artifact(str(file))
+    model = mlflow.pyfunc.log_model(
+        name="model",
+        loader_module="ood_guard_training.pyfunc",
+        data_path=str(archive),
+        code_paths=[package.__path__[0] for package in (ood_guard, ood_guard_training)],
+        pip_requirements=[*worker_requirements(), "pandas"],
+    )
+    return f"models:/{name}/{mlflow.register_model(model.model_uri, name).version}"
