@@ -16,6 +16,9 @@ def to_srgb(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
         image = _from_deep_grey(image)
+    if isinstance(key := image.info.get("transparency"), tuple) and max(key) > 255:
+        image = image.copy()  # Pillow cuts 16-bit pixels to 8 bits, but not the transparent colour.
+        image.info["transparency"] = tuple(level >> 8 for level in key)
     alpha = None
     if image.has_transparency_data:
         image = image.convert("LA" if image.mode in ("1", "L", "LA", "La") else "RGBA")
@@ -36,10 +39,10 @@ def to_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
     if values.dtype == np.uint8:
         return values
     if values.dtype.kind == "u" and values.dtype.itemsize == 2:
-        return (values >> 8).astype(np.uint8)
+        return np.asarray(values >> 8, np.uint8)
     if values.dtype.kind in "biuf" and values.min() >= 0:
         if values.dtype.kind in "bf" and values.max() <= 1:
-            return np.rint(values * np.float32(255)).astype(np.uint8)
+            return np.asarray(np.rint(values * np.float32(255)), np.uint8)
         if values.max() <= 255 and (values == np.rint(values)).all():
             return values.astype(np.uint8)
     raise ImageError(
@@ -52,8 +55,9 @@ def to_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
 def _from_deep_grey(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips 16-bit grey at 255, which turns it white."""
     values = np.asarray(image)
-    levels = values if image.mode == "F" else values.clip(0, 65535).astype(np.uint16, copy=False)
-    grey = Image.fromarray(to_bytes(levels))
+    if image.mode == "I" and values.min() >= 0 and 255 < values.max() <= 65535:
+        values = values.astype(np.uint16)  # This 32-bit mode also carries 16-bit images.
+    grey = Image.fromarray(to_bytes(values))
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(to_bytes(values != image.info["transparency"])))
     return grey

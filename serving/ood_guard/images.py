@@ -63,7 +63,7 @@ def decode(source: ImageSource, at_least: int | None = None) -> Image.Image:
     """The picture as a person sees it: upright, in sRGB, on white where it is transparent.
 
     A JPEG file is decoded at a half, quarter or eighth of its size if both sides then keep
-    `at_least` pixels.
+    `at_least` pixels. The result has no metadata, so decoding it again changes nothing.
     """
     if not isinstance(source, str | os.PathLike | bytes | bytearray | Image.Image | np.ndarray):
         raise TypeError(f"Expected a path, bytes, a PIL image or an array, not {type(source)}.")
@@ -71,9 +71,13 @@ def decode(source: ImageSource, at_least: int | None = None) -> Image.Image:
         if isinstance(source, np.ndarray):
             return _displayed(_from_array(source))
         if isinstance(source, Image.Image):
+            _check_size(source)
             return _displayed(source)
         with _stream(source) as stream:
-            return _displayed(_identify(stream), at_least)
+            image = _identify(stream)
+            if at_least and image.format in ("JPEG", "MPO"):
+                image.draft(None, (at_least, at_least))
+            return _displayed(image)
     except ImageError:
         raise
     except Exception as error:  # Decoders raise OSError, SyntaxError, EOFError and more.
@@ -82,8 +86,8 @@ def decode(source: ImageSource, at_least: int | None = None) -> Image.Image:
 
 def is_image(path: os.PathLike[str]) -> bool:
     """Whether the file starts like an image in one of our formats."""
-    with suppress(Exception), _stream(path) as stream:
-        return _identify(stream) is not None
+    with suppress(ImageError), _stream(path) as stream:
+        return _claimed_format(stream) is not None
     return False
 
 
@@ -91,9 +95,10 @@ def is_image(path: os.PathLike[str]) -> bool:
 def _prepare_pillow() -> None:
     import pillow_heif
 
+    Image.init()
     pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
-    if Image.MAX_IMAGE_PIXELS is not None:  # Pillow would warn about images within our limit.
-        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+    if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's AVIF decoder gives up at half this value.
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, 2 * MAX_PIXELS)
 
 
 def _stream(source: str | os.PathLike[str] | bytes | bytearray) -> IO[bytes]:
@@ -105,15 +110,37 @@ def _stream(source: str | os.PathLike[str] | bytes | bytearray) -> IO[bytes]:
         raise ImageError("unreadable_file", f"Cannot read the file: {error.strerror}.") from error
 
 
+def _claimed_format(stream: IO[bytes]) -> str | None:
+    """The format whose signature the file starts with, however broken the rest is."""
+    _prepare_pillow()
+    stream.seek(0)
+    start = stream.read(16)
+    signatures = {name: Image.OPEN[name][1] for name in FORMATS}
+    return next((name for name, fits in signatures.items() if fits and fits(start)), None)
+
+
 def _identify(stream: IO[bytes]) -> Image.Image:
+    """The image, with only its header read."""
     _prepare_pillow()
     try:
-        return Image.open(stream, formats=FORMATS)
+        image = Image.open(stream, formats=FORMATS)
     except UnidentifiedImageError:
+        if name := _claimed_format(stream):
+            message = f"The image is damaged or cut off, or a kind of {name} that is not supported."
+            raise ImageError("damaged_image", message) from None
         message = "This is not a JPEG, PNG, WebP, AVIF, HEIC, GIF, BMP or TIFF image."
         raise ImageError("not_an_image", message) from None
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise _too_large() from None
+    _check_size(image)
+    return image
+
+
+def _check_size(image: Image.Image) -> None:
+    if image.width * image.height > MAX_PIXELS:
+        raise _too_large()
+    if 0 in image.size:
+        raise ImageError("not_an_image", "The image has no pixels.")
 
 
 def _too_large() -> ImageError:
@@ -121,19 +148,18 @@ def _too_large() -> ImageError:
     return ImageError("too_many_pixels", message)
 
 
-def _displayed(image: Image.Image, at_least: int | None = None) -> Image.Image:
-    if image.width * image.height > MAX_PIXELS:
-        raise _too_large()
-    if 0 in image.size:
-        raise ImageError("not_an_image", "The image has no pixels.")
-    if at_least and image.format in ("JPEG", "MPO"):
-        image.draft(None, (at_least, at_least))
-    image.load()
+def _displayed(image: Image.Image) -> Image.Image:
+    image.load()  # Loading a TIFF turns it upright and removes the tag, so this comes first.
     turn = None
     with suppress(Exception):  # Viewers show a photo with broken EXIF data as it is stored.
         turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     picture = to_srgb(image)
-    return picture if turn is None else picture.transpose(turn)
+    if turn is not None:
+        picture = picture.transpose(turn)
+    if picture.info:  # Pillow hands metadata on to every copy, where it would be applied again.
+        picture = picture.copy() if picture is image else picture
+        picture.info = {}
+    return picture
 
 
 def _from_array(array: NDArray[Any]) -> Image.Image:
@@ -146,4 +172,6 @@ def _from_array(array: NDArray[Any]) -> Image.Image:
     if array.size == 0 or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in channels)):
         message = f"An array of shape {array.shape} is no image: expected height x width x 3."
         raise ImageError("not_an_image", message)
+    if array.shape[0] * array.shape[1] > MAX_PIXELS:
+        raise _too_large()
     return Image.fromarray(to_bytes(array))

@@ -44,7 +44,6 @@ def scale(picture: Image.Image, factor: float, resampler: Image.Resampling) -> I
 
 
 def encode(picture: Image.Image, codec: str, quality: int) -> bytes:
-    """The picture as a file without metadata, which `decode` has already applied."""
     file = io.BytesIO()
-    picture.save(file, codec, quality=quality, exif=b"", icc_profile=None, xmp=b"")
+    picture.save(file, codec, quality=quality)
     return file.getvalue()
