@@ -1,5 +1,6 @@
 """Data sets in NumPy files. The images are memory-mapped, never loaded whole."""
 
+import logging
 import tempfile
 import zipfile
 import zlib
@@ -8,10 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.format import open_memmap
 from numpy.typing import NDArray
 
 from ood_guard.errors import GuardError
-from ood_guard.samples import Sample, class_name
+from ood_guard.samples import Sample, class_name, label_of
+
+logger = logging.getLogger(__name__)
 
 _FAULTS = (ValueError, EOFError, zipfile.BadZipFile, zlib.error)
 _LABEL_ARRAYS = ("labels", "classes")
@@ -27,8 +31,10 @@ def read_npz(path: Path) -> list[Sample]:
                     f"{path} has no array named 'images', only {found}. "
                     "Save it with np.savez(path, images=..., labels=...)."
                 )
+            if "labels" not in found and len(found) > 1:
+                logger.warning("%s has no array named 'labels', only %s.", path, found)
             arrays = {
-                name: np.load(archive.extract(f"{name}.npy", scratch), mmap_mode="r")
+                name: _mapped(archive.extract(f"{name}.npy", scratch))
                 for name in ("images", *_LABEL_ARRAYS)
                 if name in found
             }
@@ -43,9 +49,13 @@ def read_npy(path: Path) -> list[Sample]:
     if path.stem == "images":
         files |= {name: file for name in _LABEL_ARRAYS if (file := path.with_stem(name)).exists()}
     try:
-        return _samples(path, {name: np.load(file, mmap_mode="r") for name, file in files.items()})
+        return _samples(path, {name: _mapped(file) for name, file in files.items()})
     except _FAULTS as error:
         raise _unreadable(path, error) from error
+
+
+def _mapped(file: str | Path) -> NDArray[Any]:
+    return np.asarray(open_memmap(file, mode="r"))
 
 
 def _unreadable(path: Path, error: Exception) -> GuardError:
@@ -56,10 +66,15 @@ def _unreadable(path: Path, error: Exception) -> GuardError:
 
 
 def _samples(path: Path, arrays: dict[str, NDArray[Any]]) -> list[Sample]:
-    images = np.asarray(arrays["images"])
+    images = arrays["images"]
     if images.ndim == 3 and images.shape[2] in (3, 4):
         images = images[None]  # One colour image, not a stack of grey ones three pixels wide.
-    if images.ndim not in (3, 4):
+    if images.ndim == 3 and len(images) == 3 and "labels" not in arrays:
+        raise GuardError(
+            f"{path} has the shape {images.shape}: one colour image, or three grey ones? "
+            "Save one as H x W x 3, or three as 3 x H x W x 1."
+        )
+    if not (images.ndim == 3 or (images.ndim == 4 and {1, 3, 4} & set(images.shape[1::2]))):
         raise GuardError(f"{path} has images of shape {images.shape}; expected N x H x W x 3.")
     labels = _labels(path, arrays, len(images)) if "labels" in arrays else [None] * len(images)
     return [
@@ -76,7 +91,7 @@ def _labels(path: Path, arrays: dict[str, NDArray[Any]], count: int) -> list[str
         )
     values = labels.ravel().tolist()
     if "classes" not in arrays or labels.dtype.kind in "SU":
-        return [class_name(value) for value in values]
+        return [label_of(value) for value in values]
     names = dict(enumerate(map(class_name, arrays["classes"].ravel().tolist())))
     if unknown := set(values) - names.keys():
         raise GuardError(

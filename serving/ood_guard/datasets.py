@@ -1,7 +1,9 @@
 """`DATA` to samples: folders are read here, tables and arrays in their own modules."""
 
+import logging
 import os
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +13,9 @@ from ood_guard.images import is_image
 from ood_guard.samples import SPLITS, Sample, class_name
 from ood_guard.tables import read_csv, read_parquet
 
-_READERS = {
+logger = logging.getLogger(__name__)
+
+_READERS: dict[str, Callable[[Path], list[Sample]]] = {
     ".npz": read_npz,
     ".npy": read_npy,
     ".csv": read_csv,
@@ -41,10 +45,21 @@ def read_dataset(data: str | os.PathLike[str]) -> list[Sample]:
         else:
             samples = [Sample(given, partial(Path, given))]
     except OSError as error:
-        raise GuardError(f"Cannot read {error.filename or given}: {error.strerror}.") from error
+        reason = error.strerror or error
+        raise GuardError(f"Cannot read {error.filename or given}: {reason}.") from error
     if not samples:
-        raise GuardError(f"{given} holds no images. Expected files such as {given}/CLASS/1.jpg.")
+        hint = f" Expected files such as {path / 'CLASS' / '1.jpg'}." if path.is_dir() else ""
+        raise GuardError(f"{given} holds no images.{hint}")
+    _note_lookalikes({sample.label for sample in samples if sample.label})
     return samples
+
+
+def _note_lookalikes(labels: set[str]) -> None:
+    first: dict[str, str] = {}
+    for label in sorted(labels):
+        plain = unicodedata.normalize("NFKC", label).casefold().strip(" .")
+        if first.setdefault(plain, label) != label:
+            logger.warning("%r and %r count as different classes.", first[plain], label)
 
 
 def _read_folder(root: str) -> list[Sample]:
@@ -54,25 +69,39 @@ def _read_folder(root: str) -> list[Sample]:
         for parts in files
         if Path(parts[-1]).suffix.lower() in _IMAGE_SUFFIXES or is_image(Path(root, *parts))
     ]
-    if shards := [parts for parts in files if parts[-1].lower().endswith(".parquet")]:
-        if len(images) <= len(shards):  # A Hugging Face download, perhaps with a cover picture.
-            return [sample for parts in shards for sample in read_parquet(Path(root, *parts))]
+    shards = [Path(root, *parts) for parts in files if parts[-1].lower().endswith(".parquet")]
+    # A Hugging Face download may have a cover picture, and a folder of photos a table of notes.
+    if shards and len(images) <= len(shards):
+        if images:
+            message = "Reading the Parquet files in %s, not the %d image file(s) beside them."
+            logger.warning(message, root, len(images))
+        return read_parquet(*shards)
+    if shards:
+        logger.warning("Reading the image files in %s, not the Parquet files beside them.", root)
 
-    folders = {parts[0].lower() for parts in images if len(parts) > 1}
-    named = {SPLITS[folder] for folder in folders if folder in SPLITS}
-    # A lone "train" among other folders is a class, as in car, plane, train.
-    has_splits = bool(named) and (folders <= SPLITS.keys() or ("train" in named and len(named) > 1))
-
+    has_splits = _has_splits(root, images)
     samples = []
     for parts in images:
         name = os.path.join(root, *parts)  # noqa: PTH118
-        split = SPLITS.get(parts[0].lower()) if has_splits else None
-        if has_splits and split is None:
-            continue
-        below = parts[1:] if has_splits else parts
-        label = class_name(below[0]) if len(below) > 1 else None
+        folders, split = parts[:-1], None
+        if has_splits:
+            split = SPLITS.get(parts[0].lower())
+            folders = folders[1:] if split else ()
+        label = class_name(folders[0]) if folders else None
         samples.append(Sample(name, partial(Path, name), label, split))
     return samples
+
+
+def _has_splits(root: str, images: list[tuple[str, ...]]) -> bool:
+    """Whether the top folders are splits. A lone "train" may be a class: car, plane, train."""
+    folders = {parts[0] for parts in images if len(parts) > 1}
+    named = {folder for folder in folders if folder.lower() in SPLITS}
+    if named and (named == folders or len({SPLITS[folder.lower()] for folder in named}) > 1):
+        return True
+    for folder in named - {parts[0] for parts in images if len(parts) == 2}:
+        message = "Taking %s for a class. If it is a split, give that folder as the data."
+        logger.warning(message, Path(root, folder))
+    return False
 
 
 def _walk(

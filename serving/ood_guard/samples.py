@@ -1,10 +1,14 @@
 """A data set as the rest of the code sees it, whatever it is stored in."""
 
+import logging
+import math
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from ood_guard.images import ImageSource
+
+logger = logging.getLogger(__name__)
 
 SPLITS = {
     "train": "train",
@@ -43,9 +47,19 @@ def class_name(value: object) -> str:
     return unicodedata.normalize("NFC", raw.decode(errors="backslashreplace"))
 
 
+def label_of(value: object) -> str | None:
+    """The class that a cell names, or None if it is empty."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return None
+    return class_name(value) or None
+
+
 def first_split(samples: list[Sample], *splits: str) -> list[Sample]:
     """The first of these splits that the data has, or else all of it."""
     for split in splits:
         if part := [sample for sample in samples if sample.split == split]:
+            if strays := [sample.name for sample in samples if sample.split is None]:
+                message = "Leaving out %d image(s) outside train, val and test, such as %s."
+                logger.warning(message, len(strays), strays[0])
             return part
     return samples
