@@ -36,12 +36,16 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T], chunk: int = 1)
 
     Pillow and ONNX Runtime release the GIL. Larger chunks spread the hand-over cost of quick items.
     """
+
+    def work(part: list[T]) -> list[R]:
+        return [function(item) for item in part]
+
     threads = usable_cores()
     pending: deque[Future[list[R]]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
         for part in chunks(items, chunk):
-            pending.append(pool.submit(list, map(function, part)))
+            pending.append(pool.submit(work, part))
             if len(pending) > 3 * threads:
                 yield from pending.popleft().result()
         while pending:
