@@ -7,6 +7,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 from ood_guard.console import out
 from ood_guard.images import decode
 from ood_guard.renditions import encode
+from ood_guard.server.launch import find_java
 from ood_guard.server.local import running
 from ood_guard.threshold import Guarantee
 from ood_guard_monitoring.metrics import PREDICTIONS
