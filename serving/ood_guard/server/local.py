@@ -43,13 +43,16 @@ class LocalServer:
 
 @contextmanager
 def running(
-    model: str | os.PathLike[str], *options: object, env: Mapping[str, str] | None = None
+    model: str | os.PathLike[str],
+    *options: object,
+    env: Mapping[str, str] | None = None,
+    port: int | None = None,
 ) -> Iterator[LocalServer]:
     """Run `ood-guard serve` until the block ends.
 
     It gets this process's environment without the OOD_GUARD_ variables, plus `env`.
     """
-    port = metrics_port = free_port()
+    port = metrics_port = port or free_port()
     while metrics_port == port:
         metrics_port = free_port()
     command = [sys.executable, "-m", "ood_guard", "serve", os.fspath(model), *map(str, options)]

@@ -26,7 +26,7 @@ _PROBE_AFTER = 1.0
 _UNREADY_AFTER = 4.0
 # By then TorchServe has replaced a worker that hangs, and the new one has had time to load.
 _GIVE_UP_AFTER = RESPONSE_TIMEOUT + 60
-_DRAIN_LIMIT = 25.0
+LONGEST_DRAIN = 25.0
 _REFUSING = 0.5
 _TICK = 0.25
 _GPU_WORKERS = 4
@@ -160,18 +160,18 @@ class _Supervisor:
         logger.info("Stopping once the requests received are answered. Signal again to stop now.")
         if self._signals[0] == signal.SIGTERM:  # Load balancers need time to see /ready fail.
             self._wait(self._launch.settings.grace)
-        deadline = time.monotonic() + _DRAIN_LIMIT
+        deadline = time.monotonic() + LONGEST_DRAIN
 
         # The queue is first in, first out: once a probe is through, so is all that came before it.
         through = threading.Event()
 
         def pass_through_queue() -> None:
-            while not self._probe.succeeds(_DRAIN_LIMIT):
+            while not self._probe.succeeds(LONGEST_DRAIN):
                 time.sleep(0.005)  # The queue is full.
             through.set()
 
         threading.Thread(target=pass_through_queue, daemon=True).start()
-        drained = self._wait(_DRAIN_LIMIT, through.is_set)
+        drained = self._wait(LONGEST_DRAIN, through.is_set)
         self._wait(0.2)  # A request just ahead of the probe may be on its way to another worker.
         self._board.close()
         drained &= self._wait(max(0.1, deadline - time.monotonic()), self._board.idle)
