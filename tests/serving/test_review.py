@@ -139,8 +139,9 @@ def test_mistakes_are_explained(keep, folder, tmp_path):
 def test_the_command_writes_the_page_and_names_stay_text(keep, tmp_path, monkeypatch, capsys):
     keep(2, label="<b>R&D</b> 玻璃")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["ood-guard", "review", "kept"])
     with pytest.raises(SystemExit, match="0"):
-        main(["review", "kept"])
+        main()
     assert "&lt;b&gt;R&amp;D&lt;/b&gt; 玻璃" in (tmp_path / "review.html").read_text("utf-8")
     copies = re.search(r"--known-foreign (\S+)", capsys.readouterr().out)[1]
     assert len(read_dataset(copies)) == 2

@@ -55,8 +55,11 @@ def run(tmp_path, capsys, monkeypatch):
     def run(url, *options):
         data = ["--valid", str(tmp_path / "valid"), "--foreign", str(tmp_path / "foreign.npy")]
         pace = ["--rate", "50", "--valid-seconds", "0.2", "--mixed-seconds", "0.4"]
+        monkeypatch.setattr(
+            "sys.argv", ["ood-guard", "traffic", "--url", url, *data, *pace, *options]
+        )
         with pytest.raises(SystemExit) as stop:
-            main(["traffic", "--url", url, *data, *pace, *options])
+            main()
         return stop.value.code, *capsys.readouterr()
 
     return run

@@ -28,7 +28,7 @@ _EPOCH_FIGURES = {
         {"valid_energy": "Training images", "mined_energy": "Mined outliers"},
     ),
     "boundary_distances": (
-        "Distance from the boundary",
+        "Boundary distance",
         {"candidate_boundary_distance": "All candidates", "mined_boundary_distance": "Mined"},
     ),
     "mined_new_share": ("Share of the mined outliers", {"mined_new_share": "Not mined the epoch before"}),
@@ -61,7 +61,12 @@ def _energies(evaluation: Evaluation) -> Figure:
         axes.stairs(shares, edges, fill=True, color=colour, alpha=0.25)
         axes.stairs(shares, edges, color=colour, linewidth=1.4, label=label)
     axes.axvline(threshold, color=_INK, linestyle="--", linewidth=1.2, label="Threshold")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    # Far outliers pile up in one bin. On a linear scale it would hide the tails, which matter most.
+    top = axes.get_ylim()[1]
+    axes.set_yscale("function", functions=(lambda share: np.sqrt(share.clip(0)), np.square))
+    axes.set_yticks([0, 0.01, 0.05, 0.1, 0.25, 0.5, 1])
+    axes.set_ylim(0, top)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return _with_legend(figure)
 
 
@@ -132,7 +137,9 @@ def _canvas(horizontal: str, vertical: str, height: float = 3.2) -> tuple[Figure
 
 
 def _with_legend(figure: Figure) -> Figure:
-    legend = figure.legend(loc="outside upper left", ncols=2, frameon=False, fontsize=9)
+    labels = figure.axes[0].get_legend_handles_labels()[1]
+    columns = 3 if max(map(len, labels)) <= 20 else 2
+    legend = figure.legend(loc="outside upper left", ncols=columns, frameon=False, fontsize=9)
     for text in legend.get_texts():
         text.set_parse_math(False)  # A folder may be called "$5 or $10".
     return figure
