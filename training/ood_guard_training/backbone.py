@@ -25,9 +25,10 @@ class Backbone:
 
 
 class _Features(nn.Module):
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, size: int) -> None:
         super().__init__()
-        self.normalise = Normalise(model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
+        config = model.pretrained_cfg
+        self.normalise = Normalise(config["mean"], config["std"], size)
         self.model = model
 
     def forward(self, pixels: Tensor) -> Any:
@@ -54,7 +55,7 @@ def load_backbone(name: str, size: int | None, weights: str | None = None) -> Ba
     crop = min(config.crop_pct, 1) if weights and config.crop_mode != "squash" else None
     classifier = model.get_classifier()
     return Backbone(
-        _Features(model).eval().requires_grad_(False),
+        _Features(model, size).eval().requires_grad_(False),
         Preprocessing(size=size, crop=crop),
         classifier if weights and isinstance(classifier, nn.Linear) else None,
     )

@@ -13,20 +13,21 @@ from ood_guard.errors import GuardError
 from ood_guard.runtime import open_session
 from ood_guard_training.poem.objectives import energy
 
-_OPSET = 18
+_OPSET = 20
 _PARITY = 1e-3
 
 
 class Normalise(nn.Module):
     """uint8 N x H x W x 3 to standardised float N x 3 x H x W."""
 
-    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+    def __init__(self, mean: Sequence[float], std: Sequence[float], side: int) -> None:
         super().__init__()
-        self.mean = nn.Buffer(255 * torch.tensor(mean).view(-1, 1, 1))
-        self.gain = nn.Buffer(1 / (255 * torch.tensor(std).view(-1, 1, 1)))
+        # Whole rows, since ONNX Runtime takes ten times as long to broadcast three values.
+        self.mean = nn.Buffer(255 * torch.tensor(mean).repeat(side, 1))
+        self.gain = nn.Buffer(1 / (255 * torch.tensor(std).repeat(side, 1)))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return (pixels.permute(0, 3, 1, 2).contiguous().float() - self.mean) * self.gain
+        return ((pixels.float() - self.mean) * self.gain).permute(0, 3, 1, 2).contiguous()
 
 
 class Scored(nn.Module):

@@ -2,12 +2,12 @@
 backbone: null
 image_size: null
 
-views: 6
+views: 4
 crop: 0.85
 pool_size: 50000
-synthetic: 1000
+synthetic: 600
 
-epochs: 20
+epochs: 12
 batch_size: 64
 learning_rate: 0.004
 weight_decay: 0.05

@@ -1,0 +1,27 @@
+VENV ?= .venv
+PYTHON ?= python3
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/installed
+
+.PHONY: demo test lint setup image-test
+
+demo: setup  ## Train on digits, serve, and ask about two images
+	$(BIN)/ood-guard demo
+
+test: setup  ## All tests; those on real photos need OOD_GUARD_TEST_DATA
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: $(INSTALLED)
+	@sh scripts/install.sh java
+
+$(INSTALLED): pyproject.toml
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || sh scripts/install.sh venv
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable '.[train,dev]'
+	@touch $@
