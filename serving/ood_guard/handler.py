@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from http import HTTPStatus
 from pathlib import Path
@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 import numpy as np
 from prometheus_client import CollectorRegistry
 
+from ood_guard.bundle import Bundle
 from ood_guard.errors import STATUSES, GuardError, ImageError
 from ood_guard.flagged import FlaggedImages
 from ood_guard.guard import Guard, Verdict
@@ -75,7 +76,7 @@ class Handler:
         self._guard = guard
         self._settings = settings
         self._board = shared
-        self._metrics = WorkerMetrics(_described(guard), STATUSES, registry)
+        self.metrics = WorkerMetrics(_described(guard), STATUSES, registry)
         folder = settings.keep_flagged
         self._flagged = FlaggedImages(folder, settings.keep_limit) if folder else None
 
@@ -101,10 +102,10 @@ class Handler:
                 bodies = [item.body for item in items]
                 replies.append(Reply(200, {"predictions": bodies}) if payload.several else items[0])
             if judged:
-                self._metrics.record_batch(judged)
-                self._metrics.record_latency("decode", decoded - start)
-                self._metrics.record_latency("inference", inferred - decoded)
-                self._metrics.record_latency("total", time.perf_counter() - start)
+                self.metrics.record_batch(judged)
+                self.metrics.record_latency("decode", decoded - start)
+                self.metrics.record_latency("inference", inferred - decoded)
+                self.metrics.record_latency("total", time.perf_counter() - start)
             return replies
 
     def _is_probe(self, request: Request) -> bool:
@@ -160,10 +161,10 @@ class Handler:
         result = self._guard.verdict(outputs)
         if isinstance(result, ImageError):
             if not probe:
-                self._metrics.record_error(result.code)
+                self.metrics.record_error(result.code)
             return Reply(result.status, result.to_dict())
         if not probe:
-            self._metrics.record_verdict(result.label, result.ood, result.energy, result.p_value)
+            self.metrics.record_verdict(result.label, result.ood, result.energy, result.p_value)
             if result.ood:
                 self._keep(image, result, outputs)
                 if self._settings.on_ood == "reject":
@@ -210,7 +211,7 @@ def _load(model_folder: str) -> Handler:
         os.environ["CUDA_VISIBLE_DEVICES"] = os.environ[VISIBLE_GPUS]
     try:
         settings = WorkerSettings.from_environment()
-        guard = Guard.load(model_folder, settings.device)
+        guard = Guard(replace(Bundle.open(model_folder), origin="It"), settings.device)
         size = guard.manifest.preprocessing.size
         guard.predict(np.zeros((size, size, 3), np.uint8))  # Opens the session for lone requests.
         handler = Handler(guard, settings, CollectorRegistry(), shared)

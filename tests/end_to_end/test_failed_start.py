@@ -52,7 +52,7 @@ def test_a_model_that_does_not_fit_this_hardware(digits_model, tmp_path):
     manifest = bundle.manifest.model_copy(update={"variants": variants})
     Bundle.create(manifest, bundle.files()).write(tmp_path / "other")
     message = failure(tmp_path / "other")
-    assert f"{tmp_path / 'other'} has no variant that fits this hardware" in message
+    assert f"{tmp_path / 'other'} cannot be loaded. It has no variant that fits" in message
 
 
 def test_a_worker_that_cannot_import_its_libraries(digits_model, tmp_path):

@@ -36,9 +36,8 @@ def gateway(folder, replica_ports):
     site = re.sub("|".join(local), lambda match: local[match[0]], site)
     kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     paths = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
-    (folder / "nginx.conf").write_text(
-        f"daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {paths} {site} }}"
-    )
+    main = "daemon off; master_process off; pid pid; events {}"
+    (folder / "nginx.conf").write_text(f"{main} http {{ access_log off; {paths} {site} }}")
     process = subprocess.Popen(["nginx", "-p", folder, "-e", "errors.log", "-c", "nginx.conf"])
     context = ssl.create_default_context(cafile=certificate)
     try:

@@ -78,6 +78,7 @@ class _Supervisor:
     def __init__(self, launch: Launch, bundle: Bundle, signals: list[int]) -> None:
         self._launch = launch
         self._manifest = bundle.manifest
+        self._origin = bundle.origin
         self._signals = signals
         self._started = False
         self._board = Board.create(launch.board_folder)
@@ -143,7 +144,7 @@ class _Supervisor:
 
     def _check(self) -> None:
         if failures := self._board.failures():
-            raise GuardError(f"The model cannot be loaded. {failures[0]}")
+            raise GuardError(f"{self._origin} cannot be loaded. {failures[0]}")
         if (status := self.frontend.exit_status()) is not None:
             if status < 0:
                 raise GuardError(
