@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import torch
+from torch.nn.functional import cross_entropy
 
 from ood_guard.bundle import Precision
 from ood_guard_training.poem.data import Inputs, Roles
 from ood_guard_training.poem.loop import Epoch, Network, Poem, Schedule
 from ood_guard_training.poem.miners import MINERS
-from ood_guard_training.poem.objectives import EnergyMargins
+from ood_guard_training.poem.objectives import EnergyMargins, SquaredError
 from ood_guard_training.recipe import Recipe
 
 _LEAST_STEPS = 12
@@ -36,7 +37,9 @@ def run_poem(
     # Both networks start with logits of zero, which say "no class". That is the outliers' margin,
     # so the margins suit any number of classes and pull against nothing that was learnt before.
     undecided = -math.log(network.head.out_features)
-    objective = EnergyMargins(undecided - recipe.margin, undecided, recipe.beta)
+    height = recipe.margin - undecided
+    class_loss = SquaredError(height) if recipe.class_loss == "squared" else cross_entropy
+    objective = EnergyMargins(undecided - recipe.margin, undecided, recipe.beta, class_loss)
     schedule = Schedule(
         epochs=recipe.epochs,
         steps=max(_LEAST_STEPS, math.ceil(len(roles.valid) / recipe.batch_size)),

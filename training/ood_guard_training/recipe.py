@@ -34,6 +34,7 @@ class Recipe(BaseModel):
     batch_size: Annotated[int, Field(ge=2)]
     learning_rate: PositiveFloat
     weight_decay: PositiveFloat
+    class_loss: Literal["cross_entropy", "squared"]
     beta: PositiveFloat
     margin: PositiveFloat
     width: Annotated[int, Field(ge=4, le=8192)]

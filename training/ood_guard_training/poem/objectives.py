@@ -1,11 +1,14 @@
 """What a training step minimises."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+ClassLoss: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 
 def energy(logits: Tensor) -> Tensor:
@@ -19,8 +22,22 @@ class Objective(Protocol):
 
 
 @dataclass(frozen=True)
+class SquaredError:
+    """A class loss: the squared distance of the logits from `height` for the label, 0 for others.
+
+    Hui and Belkin: Evaluation of neural architectures trained with square loss, ICLR 2021.
+    """
+
+    height: float
+
+    def __call__(self, logits: Tensor, labels: Tensor) -> Tensor:
+        targets = self.height * functional.one_hot(labels, logits.shape[1])
+        return (logits - targets).square().sum(dim=1).mean() / 2
+
+
+@dataclass(frozen=True)
 class EnergyMargins:
-    """CE + beta * (mean relu(E_in - m_in)^2 + mean relu(m_out - E_out)^2).
+    """class loss + beta * (mean relu(E_in - m_in)^2 + mean relu(m_out - E_out)^2).
 
     Liu, Wang, Owens and Li: Energy-based out-of-distribution detection, NeurIPS 2020.
     """
@@ -28,11 +45,12 @@ class EnergyMargins:
     margin_in: float
     margin_out: float
     beta: float
+    class_loss: ClassLoss = functional.cross_entropy
 
     def __call__(self, valid: Tensor, labels: Tensor, outliers: Tensor) -> dict[str, Tensor]:
         too_high = (energy(valid) - self.margin_in).relu().square().mean()
         too_low = (self.margin_out - energy(outliers)).relu().square().mean()
         return {
-            "cross_entropy": functional.cross_entropy(valid, labels),
+            "class_loss": self.class_loss(valid, labels),
             "energy_loss": self.beta * (too_high + too_low),
         }

@@ -12,10 +12,11 @@ miner: thompson
 queue_epochs: 4
 posterior_scale: 1
 
-epochs: 10
+epochs: 8
 batch_size: 1024
-learning_rate: 0.1
+learning_rate: 0.3
 weight_decay: 0.03
-beta: 1
-margin: 10
+class_loss: squared
+beta: 0.3
+margin: 5
 width: 2048

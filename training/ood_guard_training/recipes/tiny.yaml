@@ -11,6 +11,7 @@ epochs: 12
 batch_size: 64
 learning_rate: 0.004
 weight_decay: 0.05
+class_loss: cross_entropy
 beta: 0.05
 margin: 8
 width: 24
