@@ -31,7 +31,10 @@ _EPOCH_FIGURES = {
         "Boundary distance",
         {"candidate_boundary_distance": "All candidates", "mined_boundary_distance": "Mined"},
     ),
-    "mined_new_share": ("Share of the mined outliers", {"mined_new_share": "Not mined the epoch before"}),
+    "mined_new_share": (
+        "Share of the mined outliers",
+        {"mined_new_share": "Not mined the epoch before"},
+    ),
 }
 
 
