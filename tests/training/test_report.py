@@ -20,7 +20,7 @@ THRESHOLD = 0.0
 EPOCHS = [
     {
         "epoch": epoch,
-        "cross_entropy": 1 / epoch,
+        "class_loss": 1 / epoch,
         "energy_loss": 2 / epoch,
         "valid_energy": -epoch,
         "mined_energy": epoch,

@@ -22,7 +22,7 @@ _LONGEST_NAME = 28
 
 # Each figure's vertical axis, and the legend of each key of an epoch that it draws.
 _EPOCH_FIGURES = {
-    "losses": ("Loss", {"cross_entropy": "Cross-entropy", "energy_loss": "Energy loss"}),
+    "losses": ("Loss", {"class_loss": "Class loss", "energy_loss": "Energy loss"}),
     "epoch_energies": (
         "Mean energy",
         {"valid_energy": "Training images", "mined_energy": "Mined outliers"},
@@ -43,9 +43,8 @@ def figures(evaluation: Evaluation, epochs: Sequence[Mapping[str, float]]) -> di
     drawn = {"energies": _energies(evaluation)}
     if evaluation.foreign:
         drawn["trade_off"] = _trade_off(evaluation)
-    for name, (quantity, lines) in _EPOCH_FIGURES.items():
-        if any(np.isfinite(epoch.get(key, np.nan)) for epoch in epochs for key in lines):
-            drawn[name] = _by_epoch(epochs, quantity, lines)
+    if epochs:
+        drawn |= {name: _by_epoch(epochs, *layout) for name, layout in _EPOCH_FIGURES.items()}
     return drawn
 
 
@@ -102,7 +101,7 @@ def _by_epoch(
     figure, axes = _canvas("Epoch", quantity, height=2.6)
     numbers = [epoch["epoch"] for epoch in epochs]
     for (key, label), colour in zip(lines.items(), (_BLUE, _FOREIGN[0]), strict=False):
-        values = [epoch.get(key, np.nan) for epoch in epochs]
+        values = [epoch[key] for epoch in epochs]
         axes.plot(numbers, values, ".-", color=colour, markersize=4, label=label)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if "mined_new_share" in lines:
