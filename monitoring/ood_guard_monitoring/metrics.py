@@ -58,9 +58,7 @@ class WorkerMetrics:
     ) -> None:
         identity = {"model": model.name, "version": model.version}
 
-        def counters(
-            name: str, text: str, label: str, values: Iterable[str]
-        ) -> dict[str, Counter]:
+        def counters(name: str, text: str, label: str, values: Iterable[str]) -> dict[str, Counter]:
             family = Counter(name, text, [*identity, label], registry=registry)
             return {value: family.labels(**identity, **{label: value}) for value in values}
 

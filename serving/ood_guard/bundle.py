@@ -26,6 +26,8 @@ PROBES = "probes.npy"
 TRAINED_ON = "trained_on.npy"
 ARCHIVE_FOLDER = "bundle"
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
+# Other processors round differently, and INT8 amplifies that to the size of its own noise.
+_FEATURE_TOLERANCE = {"int8": 0.25, "float32": 0.02}
 _DAMAGE = (
     *(OSError, ValueError, LookupError, TypeError, EOFError, RuntimeError),
     *(zipfile.BadZipFile, zlib.error),
@@ -46,6 +48,9 @@ class Variant(BaseModel):
     """The calibration energies of each rendition."""
     probe_energies: list[FiniteFloat] = Field(min_length=1)
     probe_tolerance: FiniteFloat
+    probe_features: list[list[FiniteFloat]] = Field(default_factory=list)
+    """The first few features of each probe. Probes are foreign images, whose energy is nearly
+    flat, so a faulty kernel could hide behind their energies alone."""
 
     @model_validator(mode="after")
     def _renditions_are_alike(self) -> Self:
@@ -53,6 +58,18 @@ class Variant(BaseModel):
         if len(sizes) != 1 or 0 in sizes:
             raise ValueError("each rendition needs one energy per calibration image")
         return self
+
+    def disagreement(self, outputs: Mapping[str, NDArray[Any]]) -> str | None:
+        """How the graph's outputs for the probes differ from those at calibration, if they do."""
+        energy_gap = np.abs(outputs["energy"] - self.probe_energies).mean()
+        gaps = {"energies": (energy_gap, self.probe_tolerance)}
+        if (expected := np.array(self.probe_features)).any():
+            error = np.linalg.norm(outputs["features"][:, : expected.shape[1]] - expected)
+            gaps["features"] = (error / np.linalg.norm(expected), _FEATURE_TOLERANCE[self.name])
+        for name, (gap, allowed) in gaps.items():
+            if not gap <= allowed:
+                return f"{name} differ from those at calibration by {gap:.3g} (limit {allowed:.3g})"
+        return None
 
 
 class Manifest(BaseModel):

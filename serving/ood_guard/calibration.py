@@ -19,6 +19,7 @@ from ood_guard.threshold import Guarantee
 
 # Other hardware may move the probes' energies by this share of the calibration energies' spread.
 _PROBE_TOLERANCE = 0.05
+_PROBE_FEATURES = 64
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,9 @@ def measure(
 ) -> Iterator[Measurement]:
     def one(sample: Sample) -> Measurement:
         pixels = renditions(sample.read(), preprocessing)
-        return Measurement(sample, {name: runtime.run(pixels) for name, runtime in runtimes.items()})
+        return Measurement(
+            sample, {name: runtime.run(pixels) for name, runtime in runtimes.items()}
+        )
 
     return parallel_map(one, samples)
 
@@ -55,12 +58,14 @@ def calibrated_variants(
         energies = np.stack([image.outputs[name]["energy"] for image in measurements], axis=1)
         if not np.isfinite(energies).all():
             raise GuardError("The model gives energies that are not finite. Train it again.")
+        probed = runtime.run(probes)
         variants.append(
             Variant(
                 name=name,
                 threshold=guarantee.threshold(energies.tolist()),
                 energies=dict(zip(RENDITIONS, np.sort(energies).tolist(), strict=True)),
-                probe_energies=runtime.run(probes)["energy"].tolist(),
+                probe_energies=probed["energy"].tolist(),
+                probe_features=probed["features"][:, :_PROBE_FEATURES].tolist(),
                 probe_tolerance=max(1e-3, _PROBE_TOLERANCE * float(energies.std())),
             )
         )

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal, Self, TypeAlias
 
-import numpy as np
-
 from ood_guard.bundle import PROBES, Bundle, Variant
 from ood_guard.errors import GuardError, ImageError
 from ood_guard.images import ImageSource, Pixels
@@ -111,15 +109,11 @@ def _choose_variant(bundle: Bundle, choice: DeviceChoice) -> tuple[Variant, Runt
                 raise
             faults.append(str(error))
             continue
-        gap = float(np.abs(runtime.run(probes)["energy"] - variant.probe_energies).mean())
-        if gap <= variant.probe_tolerance:
+        if (fault := variant.disagreement(runtime.run(probes))) is None:
             if faults:
                 logger.warning("%s Using %s on %s.", " ".join(faults), variant.name, device)
             return variant, runtime
-        faults.append(
-            f"The energies of {variant.name} on {device} differ from those at calibration by "
-            f"{gap:.3g} (at most {variant.probe_tolerance:.3g} is allowed)."
-        )
+        faults.append(f"With {variant.name} on {device}, the {fault}.")
     raise GuardError(
         f"{bundle.origin} has no variant that fits this hardware. {' '.join(faults)} "
         "Run `ood-guard calibrate` on this machine."

@@ -33,7 +33,9 @@ def train(
     data: Annotated[
         str | None, _option("Labelled images: folders, CSV, Parquet or .npz. Default: digits.")
     ] = None,
-    outliers: Annotated[str | None, _option("A pool of varied images to mine outliers from.")] = None,
+    outliers: Annotated[
+        str | None, _option("A pool of varied images to mine outliers from.")
+    ] = None,
     known_foreign: Annotated[
         list[str] | None, _option("Confirmed foreign images, always trained on. May be repeated.")
     ] = None,
@@ -42,7 +44,9 @@ def train(
     backbone: Annotated[str | None, _option("A timm model name.")] = None,
     weights: Annotated[str | None, _option("Your own checkpoint of --backbone.")] = None,
     image_size: Annotated[int | None, _option("The side of the model's input, in pixels.")] = None,
-    miner: Annotated[MinerName | None, _option("How outliers are chosen. Default: thompson.")] = None,
+    miner: Annotated[
+        MinerName | None, _option("How outliers are chosen. Default: thompson.")
+    ] = None,
     epochs: Annotated[int | None, _option("Rounds of mining and training.")] = None,
     precision: Annotated[str | None, _option("auto, int8 or float32. Default: auto.")] = None,
     tpr: Tpr = 0.95,
@@ -62,8 +66,8 @@ def train(
         raise GuardError("--weights needs --backbone, the timm name of the checkpoint's network.")
     sources = Sources(data, outliers, known_foreign or [], ood or [])
     overrides = {
-        **{"backbone": backbone, "weights": weights, "image_size": image_size, "seed": seed},
-        **{"miner": miner and miner.value, "epochs": epochs, "precision": precision},
+        "backbone": backbone, "weights": weights, "image_size": image_size, "seed": seed,
+        "miner": miner and miner.value, "epochs": epochs, "precision": precision,
     }
     job = plan(sources, recipe, overrides, Guarantee(tpr=tpr, confidence=confidence))
 

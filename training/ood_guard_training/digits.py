@@ -13,7 +13,9 @@ def digit_samples() -> list[Sample]:
     digits = load_digits()
     images = (digits.images * 255 / 16).round().astype(np.uint8)
     return [
-        Sample(f"digit {i}", partial(images.__getitem__, i), str(label), "train" if i % 6 else "test")
+        Sample(
+            f"digit {i}", partial(images.__getitem__, i), str(label), "train" if i % 6 else "test"
+        )
         for i, label in enumerate(digits.target)
     ]
 

@@ -55,7 +55,9 @@ def train_on_backbone(
             notes.append("The labels are those of the checkpoint's own classifier.")
             head = Guarded(backbone.classifier, order, head)
     exported = export_head(head, as_given[roles.valid[:8]])
-    return Trained({name: join(graph, exported) for name, graph in graphs.items()}, lookalikes, notes)
+    return Trained(
+        {name: join(graph, exported) for name, graph in graphs.items()}, lookalikes, notes
+    )
 
 
 def _graphs(
@@ -83,7 +85,11 @@ def _graphs(
     own = None
     if (classifier := backbone.classifier) is not None:
         order = class_order(classifier(pair[0][: len(labels)]), labels)
-        own = None if order is None else (classifier(pair[0])[:, order], classifier(pair[1])[:, order])
+        own = (
+            None
+            if order is None
+            else (classifier(pair[0])[:, order], classifier(pair[1])[:, order])
+        )
     cost = int8_cost(*pair, labels, own)
     if cost.acceptable:
         return both, [f"{cost}, so it ships beside float32."]

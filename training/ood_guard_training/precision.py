@@ -25,7 +25,9 @@ class Cost:
         )
 
 
-def int8_cost(exact: Tensor, quantised: Tensor, labels: Tensor, own: tuple[Tensor, Tensor] | None) -> Cost:
+def int8_cost(
+    exact: Tensor, quantised: Tensor, labels: Tensor, own: tuple[Tensor, Tensor] | None
+) -> Cost:
     """From both features of `len(labels)` valid images followed by some outliers.
 
     `own` has the logits of the user's classifier for both, whose answers then count for accuracy.

@@ -19,7 +19,9 @@ def run_training(job: Job, sources: Sources, archive: Path, as_json: bool = Fals
         findings = outcome.findings
         # The model is safe on disk before anything else can go wrong.
         kept = write_archive(outcome.bundle, archive)
-        console.err.print(f"Wrote {archive}." + (f" The earlier one is now {kept}." if kept else ""))
+        console.err.print(
+            f"Wrote {archive}." + (f" The earlier one is now {kept}." if kept else "")
+        )
         figures = plots.figures(findings.evaluation, [e.statistics for e in outcome.epochs])
         page.write_text(report.render(findings, figures), encoding="utf-8")
         summary = findings.evaluation.summary()

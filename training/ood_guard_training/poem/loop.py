@@ -104,7 +104,9 @@ class Poem:
             "candidate_boundary_distance": candidates.boundary_distance,
             "mined_new_share": ~torch.isin(views[chosen, 0], earlier),
         }
-        return views[chosen], {name: each.float().mean().item() for name, each in statistics.items()}
+        return views[chosen], {
+            name: each.float().mean().item() for name, each in statistics.items()
+        }
 
     def _train(self, mined: Tensor, rate: torch.optim.lr_scheduler.LRScheduler) -> dict[str, float]:
         roles, steps, size = self.roles, self.schedule.steps, self.schedule.batch_size
