@@ -180,6 +180,11 @@ def handle(data: list[Mapping[str, object]] | None, context: Any) -> list[bytes]
     """TorchServe's entry point. It calls once without data, to load the model."""
     handler = _load(context.system_properties["model_dir"])
     if data is None:
+        from ood_guard.server import wire
+
+        wire.notice_repeated_fields()
+        if board.VARIABLE in os.environ:
+            wire.cut_overhead(context)
         return None
     requests = [
         Request(fields, context.get_all_request_header(index), getattr(fields, "repeated", ()))
@@ -197,9 +202,6 @@ def handle(data: list[Mapping[str, object]] | None, context: Any) -> list[bytes]
 
 @cache
 def _load(model_folder: str) -> Handler:
-    from ood_guard.server import wire
-
-    wire.notice_repeated_fields()
     if board.VARIABLE not in os.environ:
         settings = WorkerSettings.from_environment()
         return Handler(Guard.load(model_folder, settings.device), settings, CollectorRegistry())

@@ -103,6 +103,12 @@ class Launch:
             "-XX:TieredStopAtLevel=1",
             # Below two, which is the default on two cores, Java starts a thread for each request.
             f"-Djava.util.concurrent.ForkJoinPool.common.parallelism={max(2, self.workers)}",
+            # Lets Netty manage its own buffers. The JVM's way stalls all connections when full.
+            *(
+                "--add-opens=java.base/java.nio=ALL-UNNAMED",
+                "-Dio.netty.tryReflectionSetAccessible",
+            ),
+            "-Dio.netty.allocator.maxOrder=9",  # Buffers come in blocks of 4 MB, not 16.
             "-Dio.netty.leakDetection.level=disabled",
             "-Dlog4j2.disable.jmx=true",
             f"-Dlog4j.configurationFile={(self.folder / 'log4j2.xml').as_uri()}",
@@ -154,6 +160,7 @@ class Launch:
             "max_request_size": MAX_REQUEST_BYTES,
             "number_of_netty_threads": 1 + self.workers // 4,
             "netty_client_threads": 1 + self.workers // 4,
+            "prefer_direct_buffer": "true",
             "decode_input_request": "false",
             "number_of_gpu": 0,
             "blacklist_env_vars": "CUDA_VISIBLE_DEVICES",

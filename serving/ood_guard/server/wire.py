@@ -1,8 +1,12 @@
 """Our changes to how a TorchServe worker reads its requests."""
 
+import socket
+import sys
 from collections import Counter
-from typing import Any
+from functools import cache
+from typing import Any, BinaryIO
 
+from ts.protocol import otf_message_handler
 from ts.service import Service
 
 
@@ -26,3 +30,30 @@ def notice_repeated_fields() -> None:
         return headers, requests, identifiers
 
     Service.retrieve_data_for_inference = staticmethod(retrieve_and_compare)
+
+
+def cut_overhead(context: Any) -> None:
+    """Only for a worker that `serve` started, since this relies on TorchServe 0.12.0's insides.
+
+    That worker makes a system call for each length and name in a request, copies the body twice
+    more than it must, and formats a metric that no one reads.
+    """
+    otf_message_handler._retrieve_buffer = _read
+    context.metrics = _NoMetrics()
+
+
+class _NoMetrics:
+    def add_time(self, name: str, value: float) -> None:
+        """All that the worker calls."""
+
+
+@cache
+def _buffered(connection: socket.socket) -> BinaryIO:
+    return connection.makefile("rb")
+
+
+def _read(connection: socket.socket, length: int) -> bytes:
+    data = _buffered(connection).read(length)
+    if len(data) < length:
+        sys.exit(0)  # The frontend is gone.
+    return data
