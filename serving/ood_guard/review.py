@@ -31,6 +31,8 @@ MAX_GROUPS = 12
 
 # In grey levels, between pictures reduced to 16 x 16.
 _FAINT = 4
+# A p-value. With the fewest calibration images, 59, even the most foreign image gets 1/60.
+_BORDERLINE = 0.017
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Group:
             return "Most are blank: a covered, dark or broken camera?"
         if len(outlines) > 2 and np.median(outlines.std(axis=0)) < _FAINT:
             return "They are nearly the same picture: a stuck camera, or a placeholder?"
-        if median(image.record.verdict.p_value for image in self.images) > 0.015:
+        if median(image.record.verdict.p_value for image in self.images) > _BORDERLINE:
             return "Most are only just over the threshold. Look closely: they may be valid."
         return None
 

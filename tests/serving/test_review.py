@@ -69,7 +69,7 @@ def test_model_versions_are_never_mixed(keep, folder, tmp_path):
         ({"noise": 3}, "blank"),
         ({"noise": 3, "base": 15 * np.arange(16)[:, None]}, "stuck camera"),
         ({"p_value": 0.03}, "may be valid"),
-        ({}, None),
+        ({"p_value": 1 / 60}, None),
     ],
 )
 def test_hints(keep, folder, tmp_path, kind, hint):

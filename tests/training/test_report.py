@@ -126,7 +126,7 @@ def test_galleries_and_lists_are_bounded(findings):
         skipped=[Skipped(f"{n}.jpg", "Broken.") for n in range(5000)],
     )
     page = report.render(many, {})
-    assert pictures(section(page, "rejected")) == [f"{n}.png" for n in range(499, 479, -1)]
+    assert pictures(section(page, "rejected")) == [f"{n}.png" for n in range(499, 481, -1)]
     assert "500 of 509 images" in page and "And 4,801 more files" in page
     assert re.findall(r"Epoch (\d+)", page) == ["1", "21", "41", "60", "80", "100"]
     assert len(page) < 100_000

@@ -19,7 +19,7 @@ from ood_guard.threshold import Reference
 
 T = TypeVar("T")
 
-GALLERY_IMAGES = 20
+GALLERY_IMAGES = 18
 MINED_EPOCHS = 6
 
 _RENDITION_NAMES = {
