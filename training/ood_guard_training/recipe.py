@@ -45,10 +45,13 @@ class Recipe(BaseModel):
         """A built-in recipe by name, or a file, with the overrides that are not None."""
         given = {key: value for key, value in (overrides or {}).items() if value is not None}
         try:
-            return cls.model_validate(_merged(_settings(recipe), given))
+            loaded = cls.model_validate(_merged(_settings(recipe), given))
         except ValidationError as error:
             faults = "; ".join(_explained(fault) for fault in error.errors())
             raise GuardError(f"The recipe {recipe} is not valid: {faults}.") from error
+        if loaded.weights and not loaded.backbone:
+            raise GuardError(f"In the recipe {recipe}, the weights need a backbone. Name one.")
+        return loaded
 
 
 def _settings(recipe: str) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def run_training(job: Job, sources: Sources, archive: Path, as_json: bool = Fals
         tracking.log_results(summary, figures, outcome.fingerprint)
         uri = tracking.register(name, archive, page)
 
-    console.list_skipped(findings.skipped + findings.evaluation.skipped)
+    console.list_skipped([*findings.skipped, *findings.evaluation.skipped])
     for note in findings.notes:
         console.err.print(note)
     if as_json:

@@ -16,7 +16,7 @@ from ood_guard_training.recipe import Recipe
 
 
 def small_network(side: int, width: int, classes: int) -> Network:
-    """Two convolutions a stage. Each stage halves the side, down to 4, and up to doubles the width."""
+    """Stages of two convolutions. Each halves the side, down to 4, and doubles the width."""
     layers: list[nn.Module] = [Normalise((0.5, 0.5, 0.5), (0.25, 0.25, 0.25), side)]
     channels, most = 3, 8 * width
     while True:

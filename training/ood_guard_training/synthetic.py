@@ -21,7 +21,7 @@ def synthetic_pool(count: int, side: int, valid: Sequence[Pixels], seed: int) ->
     def draw(index: int) -> Image.Image:
         rng = np.random.default_rng([seed, index])
         if index % 4 == 3 and len(valid):
-            return _taken_apart(valid[rng.integers(len(valid))], rng)
+            return _taken_apart(valid[int(rng.integers(len(valid)))], rng)
         return procedural(side, rng)
 
     return [Sample(f"synthetic {index}", partial(draw, index)) for index in range(count)]

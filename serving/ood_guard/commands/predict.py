@@ -1,3 +1,5 @@
+from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,9 +18,17 @@ def predict(
     from ood_guard.datasets import read_dataset
     from ood_guard.errors import ImageError
     from ood_guard.guard import Guard
+    from ood_guard.samples import Sample
 
     guard = Guard.load(model, device.value)
-    samples = [sample for data in images for sample in read_dataset(data)]
+
+    def read(data: str) -> list[Sample]:
+        """One missing file among many is that file's error."""
+        if len(images) > 1 and not Path(data).expanduser().exists():
+            return [Sample(data, partial(Path, data))]
+        return read_dataset(data)
+
+    samples = [sample for data in images for sample in read(data)]
     rows, failed = [], False
     results = guard.predict_many(sample.read() for sample in samples)
     for sample, result in zip(samples, results, strict=True):

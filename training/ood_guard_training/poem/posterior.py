@@ -1,5 +1,7 @@
 """The posterior over boundaries between valid images and outliers."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -31,4 +33,4 @@ class Posterior:
         mean = torch.cholesky_solve(self._moment[:, None], lower)
         noise = torch.randn(len(mean), count, generator=generator, dtype=torch.float64)
         spread: Tensor = torch.linalg.solve_triangular(lower.T, noise, upper=True)
-        return (mean + scale**0.5 * spread).T
+        return (mean + math.sqrt(scale) * spread).T

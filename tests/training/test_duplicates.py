@@ -1,0 +1,34 @@
+import numpy as np
+from PIL import Image
+
+from ood_guard.images import Preprocessing, decode
+from ood_guard.renditions import encode, scale
+from ood_guard_training.duplicates import copy_tolerance, group_copies, thumbnail
+
+
+def groups_of(images):
+    thumbnails = [thumbnail(Preprocessing(size=168).pixels(image)) for image in images]
+    return group_copies(thumbnails, copy_tolerance(thumbnails))
+
+
+def test_saved_copies_of_photos_join_their_original_and_no_other(shared_data):
+    photos = [decode(file) for file in sorted(shared_data.glob("photos/test/*/*"))[::3]]
+    copies = [
+        *(encode(photo, "JPEG", 50) for photo in photos),
+        *(encode(scale(photo, 0.5, Image.Resampling.NEAREST), "WEBP", 70) for photo in photos),
+        *(scale(photo, 1.7, Image.Resampling.BICUBIC) for photo in photos),
+    ]
+    originals, *others = groups_of(photos + copies).reshape(4, -1)
+    assert len(set(originals)) >= 0.97 * len(photos)
+    assert (np.array(others) == originals).all()
+
+
+def test_frames_of_a_fixed_camera_stay_apart():
+    scene = np.random.default_rng(0).integers(90, 160, (64, 64, 3), dtype=np.uint8)
+    frames = np.repeat(scene[None], 49, axis=0)
+    for index, frame in enumerate(frames):
+        top, left = 8 * (index // 7), 8 * (index % 7)
+        frame[top : top + 4, left : left + 4] = 200
+    groups = groups_of([*frames, frames[0]])
+    assert len(set(groups)) == 49
+    assert groups[-1] == groups[0]

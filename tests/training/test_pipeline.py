@@ -1,0 +1,141 @@
+"""Whole runs in this process, on small folders."""
+
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+from ood_guard import Guard, GuardError
+from ood_guard.bundle import TRAINED_ON
+from ood_guard.calibration import digest
+from ood_guard.threshold import Guarantee
+from ood_guard_training.backbone import load_backbone
+from ood_guard_training.cache import ImageCache
+from ood_guard_training.job import Sources, plan
+from ood_guard_training.pipeline import train
+
+CLASSES = ["<b>null & nil", "größe 1", "猫"]
+QUICK = {"epochs": 4, "synthetic": 100, "views": 2}
+
+
+@pytest.fixture(scope="module")
+def messy(digits_data, tmp_path_factory):
+    """Three digits, each also saved again and put in the pool, among files that are no images."""
+    root, digits = tmp_path_factory.mktemp("messy"), np.load(digits_data.train)
+    (root / "pool").mkdir()
+    for label, name in enumerate(CLASSES):
+        (folder := root / "data" / name / "copies").mkdir(parents=True)
+        for index, image in enumerate(digits["images"][digits["labels"] == label][:60]):
+            picture = Image.fromarray(image)
+            picture.save(folder.parent / f"{index}.png")
+            picture.save(folder / f"{index}.jpg", quality=97)
+            picture.save(root / "pool" / f"{label}-{index}.bmp")
+    for index, image in enumerate(np.load(digits_data.foreign)["images"][:60]):
+        Image.fromarray(image).save(root / "pool" / f"photo-{index}.png")
+    (root / "data" / CLASSES[0] / "broken.jpg").write_text("not a photo")
+    (root / "data" / CLASSES[0] / "._0.png").write_text("resource fork")
+    picture.save(root / "data" / "loose.png")
+    return Sources(str(root / "data"), str(root / "pool"))
+
+
+def run(sources, **overrides):
+    return train(plan(sources, None, QUICK | overrides, Guarantee()))
+
+
+@pytest.fixture(scope="module")
+def spied(messy):
+    """The outcome, and the name of each file whose pixels training asked for."""
+    used, read = set(), ImageCache.read
+
+    def spy(cache, images, seeds=0):
+        used.update(cache.samples[image].name for image in np.asarray(images))
+        return read(cache, images, seeds)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ImageCache, "read", spy)
+        return run(messy), used
+
+
+def test_no_calibration_image_and_no_copy_of_one_is_used_in_training(spied):
+    outcome, used = spied
+    calibration = [image.sample.name for image in outcome.findings.evaluation.valid]
+
+    def picture(name):
+        return name.replace("/copies", "").rpartition(".")[0]
+
+    assert len({picture(name) for name in calibration}) == 59
+    assert len(used) > 240
+    assert not {picture(name) for name in calibration} & {picture(name) for name in used}
+    assert not [name for name in used if name.endswith(".bmp")]
+    pixels = outcome.bundle.manifest.preprocessing.pixels
+    assert not {digest(pixels(name)) for name in calibration} & {*outcome.bundle.array(TRAINED_ON)}
+
+
+def test_a_messy_folder_trains_and_what_was_skipped_is_listed(spied):
+    findings = spied[0].findings
+    assert findings.manifest.classes == CLASSES
+    assert findings.evaluation.summary()["accuracy"] > 0.95
+    assert sorted(item.name.rpartition("/")[2] for item in findings.skipped) == [
+        "broken.jpg",
+        "loose.png",
+    ]
+    assert "Left out: 180 outliers are copies of valid images." in findings.notes
+
+
+def test_the_threshold_is_the_exported_models_own(spied):
+    guard = Guard(spied[0].bundle)
+    energies = [guard.predict(i.sample.name).energy for i in spied[0].findings.evaluation.valid]
+    assert sorted(energies) == pytest.approx(guard.variant.energies["as_given"], abs=1e-5)
+    assert guard.variant.threshold == max(map(max, guard.variant.energies.values()))
+
+
+def test_a_seed_gives_the_same_model_and_the_fingerprint_only_follows_the_data(messy, spied):
+    again, other = run(messy), run(messy, seed=1)
+    version = spied[0].bundle.manifest.version
+    assert again.bundle.manifest.version == version != other.bundle.manifest.version
+    assert again.fingerprint == other.fingerprint
+
+
+def test_a_users_checkpoint_keeps_its_answers(digits_data, tmp_path):
+    torch.manual_seed(0)
+    model = timm.create_model("test_resnet", num_classes=10)
+    digits, fresh = np.load(digits_data.train), np.load(digits_data.valid)
+
+    def inputs(images):
+        grey = torch.tensor(images)[:, None] / 127.5 - 1
+        return torch.nn.functional.interpolate(grey, 32, mode="bicubic").expand(-1, 3, -1, -1)
+
+    optimiser = torch.optim.Adam(model.parameters(), 0.005)
+    for batch in torch.randint(len(digits["labels"]), (120, 48)).numpy():
+        backwards = 9 - torch.tensor(digits["labels"][batch])
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(model(inputs(digits["images"][batch])), backwards).backward()
+        optimiser.step()
+    theirs = 9 - model.eval()(inputs(fresh["images"])).argmax(dim=1).numpy()
+    save_file(model.state_dict(), tmp_path / "mine.safetensors")
+
+    options = {"backbone": "test_resnet", "weights": str(tmp_path / "mine.safetensors")}
+    outcome = run(Sources(str(digits_data.train)), image_size=32, width=256, **options)
+    ours = [int(verdict.label) for verdict in Guard(outcome.bundle).predict_many(fresh["images"])]
+    assert "The labels are those of the checkpoint's own classifier." in outcome.findings.notes
+    assert np.mean(ours == fresh["labels"]) >= np.mean(theirs == fresh["labels"]) - 0.01 > 0.8
+
+
+class RunsCode:
+    def __reduce__(self):
+        return print, ("unpickled",)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(RunsCode(), "as weights alone"), ({"fc.weight": torch.zeros(3, 5)}, "does not fit")],
+)
+def test_a_checkpoint_that_is_not_this_networks_weights_is_refused(
+    content, message, tmp_path, capsys
+):
+    torch.save(content, tmp_path / "mine.pt")
+    with pytest.raises(GuardError, match=message):
+        load_backbone("test_resnet", 32, str(tmp_path / "mine.pt"))
+    assert "unpickled" not in capsys.readouterr().out
