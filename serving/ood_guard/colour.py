@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageCms
+from PIL import Image, ImageChops, ImageCms
 
 from ood_guard.errors import ImageError
 
@@ -21,7 +21,8 @@ def to_srgb(image: Image.Image) -> Image.Image:
         image.info["transparency"] = tuple(level >> 8 for level in key)
     alpha = None
     if image.has_transparency_data:
-        image = image.convert("LA" if image.mode in ("1", "L", "LA", "La") else "RGBA")
+        if image.mode not in ("LA", "RGBA"):  # Converting to the same mode would copy it.
+            image = image.convert("LA" if image.mode in ("1", "L", "La") else "RGBA")
         alpha = image.getchannel("A")
     if image.mode not in ("RGB", "L", "CMYK"):
         image = image.convert("L" if image.mode in ("1", "LA") else "RGB")
@@ -30,7 +31,7 @@ def to_srgb(image: Image.Image) -> Image.Image:
     if image.mode != "RGB":
         image = image.convert("RGB")
     if alpha is not None:
-        image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+        image.paste("white", mask=ImageChops.invert(alpha))  # In place: by now it is our copy.
     return image
 
 
