@@ -22,6 +22,8 @@ Device: TypeAlias = Literal["cpu", "cuda"]
 
 _CUDA = "CUDAExecutionProvider"
 _GPU_BATCH = 64
+# More threads hardly speed up one image, and each of a server's workers would start as many.
+_MOST_THREADS = 8
 
 
 class Runtime:
@@ -34,7 +36,7 @@ class Runtime:
     def __init__(self, graph: Callable[[], bytes], device: Device = "cpu") -> None:
         self.device = device
         self._graph = graph
-        self._cores = usable_cores()
+        self._cores = min(usable_cores(), _MOST_THREADS)
         self._sessions: dict[int, ort.InferenceSession] = {}
         self._lock = threading.Lock()
         session = self._session(threads=1)
