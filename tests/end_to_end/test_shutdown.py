@@ -97,7 +97,9 @@ def test_a_killed_worker_costs_only_its_request_and_no_count(digits_model, image
         assert statuses.count(200) >= 18
         assert set(statuses) <= {200, 500, 507}
         assert metric(server, PREDICTIONS) == 10 + statuses.count(200)
-        wait_until(lambda: len(set(workers_of(server)) - set(workers)) == 2)
+        failed = 20 - statuses.count(200)
+        wait_until(lambda: metric(server, "ood_guard_failed_requests_total") == failed)
+        wait_until(lambda: server.log.read_text().count("A worker died and has been replaced") == 2)
         assert status_of(server.ready_url) == 200
 
 

@@ -35,7 +35,7 @@ _NO_METRICS = "{dimensions: [], ts_metrics: {}, model_metrics: {counter: []}}\n"
 # The request handler's errors quote the body, which may be an image, so that logger is off.
 _LOG4J = """<Configuration status="error" shutdownHook="disable">
   <Appenders>
-    <Console name="out"><PatternLayout pattern="%p %c{{1}} %m%n%ex{{short}}"/></Console>
+    <Console name="out"><PatternLayout pattern="%p %c{{1}} %m %ex{{1}}%n"/></Console>
   </Appenders>
   <Loggers>
     <Logger name="ACCESS_LOG" level="info">
@@ -137,6 +137,7 @@ class Launch:
             board.VARIABLE: str(self.board_folder),
             "PROMETHEUS_MULTIPROC_DIR": str(self.metrics_folder),
             "TMPDIR": str(self.folder),
+            "LC_ALL": "C.UTF-8",  # In the C locale, Java cannot open a path that is not ASCII.
             "OPENBLAS_NUM_THREADS": "1",
             # The JVM fails on a GPU's UUID here. Workers get the real value back.
             "CUDA_VISIBLE_DEVICES": "0",

@@ -128,8 +128,12 @@ class _Supervisor:
 
     def _watch(self) -> None:
         unready = 0.0  # Counted in ticks, so that time for which we were suspended is left out.
+        loads = self._launch.workers
         while not self._signals:
             self._check()
+            if len(self._board.loaded()) > loads:
+                loads += 1
+                logger.warning("A worker died and has been replaced.")
             if self._predicting():
                 if unready:
                     logger.info("Ready again.")
