@@ -59,7 +59,7 @@ def list_skipped(skipped: Sequence[Skipped]) -> None:
 def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
     """Show a bar with the time left. Outside a terminal it leaves one line, when it ends."""
     columns = (
-        TextColumn("{task.description:<24}", markup=False),
+        TextColumn("{task.description:<26}", markup=False),
         BarColumn(24),
         MofNCompleteColumn(),
         TimeRemainingColumn(elapsed_when_finished=True),

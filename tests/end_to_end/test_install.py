@@ -9,10 +9,10 @@ import mlflow
 import numpy as np
 import psutil
 import pytest
-from commands import BIN, CHECKOUT, QUICK_RECIPE, ood_guard, run
-from support import free_port, png, post, serving, status_of, wait_until
 
+from commands import BIN, CHECKOUT, QUICK_RECIPE, ood_guard, run
 from ood_guard import Guard
+from support import free_port, png, post, serving, status_of, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +63,9 @@ def test_the_base_install_serves_without_torch_or_mlflow(
 def test_an_installation_trains_and_serves(
     source, wheel, repository, digits_data, tmp_path, monkeypatch
 ):
-    python = installed(tmp_path, "--no-deps", wheel if source == "wheel" else f"git+file://{repository}")
+    python = installed(
+        tmp_path, "--no-deps", wheel if source == "wheel" else f"git+file://{repository}"
+    )
     # It borrows our libraries, to spare gigabytes. That does not bring our editable install along.
     [packages] = tmp_path.glob("venv/lib/*/site-packages")
     (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
@@ -77,7 +79,16 @@ def test_an_installation_trains_and_serves(
 @pytest.fixture
 def tracking_server(tmp_path_factory):
     url = f"http://127.0.0.1:{(port := free_port())}"
-    command = [BIN / "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    command = [
+        BIN / "mlflow",
+        "server",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--workers",
+        "1",
+    ]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
         process = subprocess.Popen(command, cwd=tmp_path_factory.mktemp("server"))

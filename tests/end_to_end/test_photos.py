@@ -7,9 +7,8 @@ from statistics import fmean
 import mlflow
 import pytest
 import torch
-from commands import BIN, CHECKOUT, json_lines, ood_guard, run
-from support import metric, post, post_files, serving
 
+from commands import BIN, CHECKOUT, json_lines, ood_guard, run
 from ood_guard import Guard, Verdict
 from ood_guard.datasets import read_dataset
 from ood_guard.detection import detection
@@ -18,6 +17,7 @@ from ood_guard.renditions import encode
 from ood_guard_training.head import HeadTrainer
 from ood_guard_training.poem.data import Roles
 from ood_guard_training.recipe import Recipe
+from support import metric, post, post_files, serving
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +92,9 @@ def test_the_three_miners_select_clearly_different_outliers(guard, shared_data):
     roles = Roles(labels, *torch.arange(len(images)).split([len(valid), 400, 0]))
 
     def selections(miner):
-        trainer = HeadTrainer(features, roles, Recipe.load("accurate", {"miner": miner, "views": 1}))
+        trainer = HeadTrainer(
+            features, roles, Recipe.load("accurate", {"miner": miner, "views": 1})
+        )
         return [set(epoch.mined[:, 0].tolist()) for epoch in trainer.run()]
 
     for one, other in itertools.combinations(map(selections, ("thompson", "greedy", "random")), 2):

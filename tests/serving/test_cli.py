@@ -3,12 +3,12 @@ import sys
 
 import numpy as np
 import pytest
-from commands import json_lines, ood_guard, run
-from support import png
 
+from commands import json_lines, ood_guard, run
 from ood_guard import Guard
 from ood_guard.cli import app
 from ood_guard.cli import run as run_app
+from support import png
 
 
 @pytest.fixture

@@ -3,11 +3,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from PIL import Image
-from support import png
 
 from ood_guard import Guard, GuardError, ImageError
 from ood_guard.bundle import Bundle
 from ood_guard.runtime import has_gpu
+from support import png
 
 
 @pytest.fixture(scope="module")

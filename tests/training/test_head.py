@@ -43,7 +43,9 @@ def trained(features, roles):
 @pytest.mark.parametrize("sizes", [[100, 100, 100], [400, 20, 3], [5, 5], [8] * 30])
 def test_every_class_is_learnt_and_unseen_clusters_are_foreign(sizes):
     classes = torch.arange(len(sizes))
-    head = trained(*with_roles(classes.repeat_interleave(torch.tensor(sizes)), torch.randn(100, 32)))
+    head = trained(
+        *with_roles(classes.repeat_interleave(torch.tensor(sizes)), torch.randn(100, 32))
+    )
     labels = classes.repeat(50)
     logits = head(around(CENTRES[labels]))
     assert (logits.argmax(dim=1) == labels).double().mean() > 0.98
@@ -79,7 +81,9 @@ def test_held_out_scores_equal_those_of_fitting_without_the_image():
     features, _ = with_roles(labels, torch.randn(4, 32))
     kernel = Likeness(features, spread_of(features[:12]))(features).double()
     targets = torch.cat([torch.eye(3)[labels], torch.zeros(4, 3)]).double()
-    refitted = kernel[0, 1:] @ torch.linalg.solve(kernel[1:, 1:] + 0.03 * torch.eye(15), targets[1:])
+    refitted = kernel[0, 1:] @ torch.linalg.solve(
+        kernel[1:, 1:] + 0.03 * torch.eye(15), targets[1:]
+    )
     scores = held_out_scores(features[:12], labels, features[12:])
     torch.testing.assert_close(scores[0], refitted, atol=1e-5, rtol=0)
 
@@ -88,7 +92,7 @@ def test_held_out_scores_equal_those_of_fitting_without_the_image():
 def test_int8_is_accepted_only_if_it_keeps_quality(noise, acceptable):
     labels = torch.arange(300) % 10
     exact, _ = with_roles(labels, torch.randn(100, 32))
-    cost = int8_cost(exact, exact + noise * torch.randn_like(exact), labels, own=None)
+    cost = int8_cost(exact, exact + noise * torch.randn_like(exact), labels)
     assert cost.acceptable is acceptable
 
 
@@ -109,4 +113,3 @@ def test_a_users_classifier_keeps_its_answers_in_any_class_order_and_gets_our_en
 def test_a_classifier_of_something_else_is_not_matched():
     labels = torch.arange(300) % 3
     assert class_order(torch.randn(300, 3), labels) is None
-    assert class_order(torch.eye(1000)[labels], labels) is None

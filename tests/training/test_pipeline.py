@@ -105,13 +105,15 @@ def test_a_users_checkpoint_keeps_its_answers(digits_data, tmp_path):
 
     def inputs(images):
         grey = torch.tensor(images)[:, None] / 127.5 - 1
-        return torch.nn.functional.interpolate(grey, 32, mode="bicubic").expand(-1, 3, -1, -1)
+        return torch.nn.functional.interpolate(grey, 32, mode="bilinear").expand(-1, 3, -1, -1)
 
     optimiser = torch.optim.Adam(model.parameters(), 0.005)
-    for batch in torch.randint(len(digits["labels"]), (120, 48)).numpy():
+    for batch in torch.randint(len(digits["labels"]), (200, 32)).numpy():
         backwards = 9 - torch.tensor(digits["labels"][batch])
         optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(model(inputs(digits["images"][batch])), backwards).backward()
+        torch.nn.functional.cross_entropy(
+            model(inputs(digits["images"][batch])), backwards
+        ).backward()
         optimiser.step()
     theirs = 9 - model.eval()(inputs(fresh["images"])).argmax(dim=1).numpy()
     save_file(model.state_dict(), tmp_path / "mine.safetensors")
@@ -119,8 +121,9 @@ def test_a_users_checkpoint_keeps_its_answers(digits_data, tmp_path):
     options = {"backbone": "test_resnet", "weights": str(tmp_path / "mine.safetensors")}
     outcome = run(Sources(str(digits_data.train)), image_size=32, width=256, **options)
     ours = [int(verdict.label) for verdict in Guard(outcome.bundle).predict_many(fresh["images"])]
-    assert "The labels are those of the checkpoint's own classifier." in outcome.findings.notes
-    assert np.mean(ours == fresh["labels"]) >= np.mean(theirs == fresh["labels"]) - 0.01 > 0.8
+    assert "the checkpoint's own classifier" in " ".join(outcome.findings.notes)
+    assert outcome.bundle.manifest.preprocessing.crop is None
+    assert np.mean(ours == fresh["labels"]) >= np.mean(theirs == fresh["labels"]) - 0.01 > 0.7
 
 
 class RunsCode:

@@ -6,14 +6,14 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
-from commands import ood_guard
-from support import png
 
+from commands import ood_guard
 from ood_guard import Guard, GuardError
 from ood_guard.archive import write_archive
 from ood_guard.bundle import Bundle
 from ood_guard_training import tracking
 from ood_guard_training.promotion import run_promotion
+from support import png
 
 
 @pytest.fixture
@@ -35,7 +35,10 @@ def test_the_run_holds_settings_curves_figures_and_files(client, digits_model):
     losses = [point.value for point in client.get_metric_history(run_id, "class_loss")]
     assert len(losses) == int(run.data.params["epochs"])
     assert losses[-1] < losses[0] / 5
-    assert run.data.metrics["mined_boundary_distance"] < run.data.metrics["candidate_boundary_distance"]
+    assert (
+        run.data.metrics["mined_boundary_distance"]
+        < run.data.metrics["candidate_boundary_distance"]
+    )
     assert {"guard.mar", "guard.html", "plots"} <= {f.path for f in client.list_artifacts(run_id)}
     assert Guard.load("models:/guard/1").manifest == guard.manifest
 
@@ -43,7 +46,10 @@ def test_the_run_holds_settings_curves_figures_and_files(client, digits_model):
 def test_the_pyfunc_gives_the_guards_verdicts_for_each_kind_of_input(
     client, digits_model, digits_data
 ):
-    model, images = mlflow.pyfunc.load_model("models:/guard/1"), np.load(digits_data.valid)["images"]
+    model, images = (
+        mlflow.pyfunc.load_model("models:/guard/1"),
+        np.load(digits_data.valid)["images"],
+    )
     expected = [verdict.to_dict() for verdict in Guard.load(digits_model).predict_many(images[:5])]
     files = [png(image) for image in images[:5]]
     for given in (images[:5], files, pd.DataFrame({"id": range(5), "image": files})):

@@ -20,8 +20,10 @@ class Backbone:
     features: nn.Module
     """uint8 pixels to the input of the last layer."""
     preprocessing: Preprocessing
-    classifier: nn.Module | None
+    classifier: nn.Linear | None
     """The last layer of the user's checkpoint."""
+    crops: tuple[float | None, ...]
+    """How that may have been validated: timm's crop, torchvision's, or the whole picture."""
 
 
 class _Features(nn.Module):
@@ -51,13 +53,12 @@ def load_backbone(name: str, size: int | None, weights: str | None = None) -> Ba
         model = _from_checkpoint(name, Path(weights).expanduser(), config.classifier, options)
     else:
         model = _from_hub(name, options)
-    # A classifier keeps its accuracy only on the central crop that timm validates it with.
-    crop = min(config.crop_pct, 1) if weights and config.crop_mode != "squash" else None
     classifier = model.get_classifier()
     return Backbone(
         _Features(model, size).eval().requires_grad_(False),
-        Preprocessing(size=size, crop=crop),
+        Preprocessing(size=size),
         classifier if weights and isinstance(classifier, nn.Linear) else None,
+        crops=(min(config.crop_pct, 1), 0.875, None),
     )
 
 

@@ -66,8 +66,13 @@ def train(
         raise GuardError("--weights needs --backbone, the timm name of the checkpoint's network.")
     sources = Sources(data, outliers, known_foreign or [], ood or [])
     overrides = {
-        "backbone": backbone, "weights": weights, "image_size": image_size, "seed": seed,
-        "miner": miner and miner.value, "epochs": epochs, "precision": precision,
+        "backbone": backbone,
+        "weights": weights,
+        "image_size": image_size,
+        "seed": seed,
+        "miner": miner and miner.value,
+        "epochs": epochs,
+        "precision": precision,
     }
     job = plan(sources, recipe, overrides, Guarantee(tpr=tpr, confidence=confidence))
 

@@ -30,6 +30,10 @@ from ood_guard_training.recipe import Recipe
 Graphs: TypeAlias = dict[Precision, onnx.ModelProto]
 
 _TRIAL_VALID, _TRIAL_OUTLIERS, _EXAMPLES = 300, 100, 48
+_OWN_CLASSIFIER = (
+    "The labels are those of the checkpoint's own classifier. The guarantee holds only if it was "
+    "not trained on the calibration images, which are the `val` split if the data has one."
+)
 
 
 def train_on_backbone(
@@ -47,13 +51,12 @@ def train_on_backbone(
     trainer = HeadTrainer(features, roles, recipe)
     watch(trainer.run())
     head = trainer.head()
-    if backbone.classifier is not None:
-        order = class_order(backbone.classifier(as_given[roles.valid]), roles.labels[roles.valid])
-        if order is None:
-            notes.append("The checkpoint does not classify these classes, so it got a new head.")
-        else:
-            notes.append("The labels are those of the checkpoint's own classifier.")
-            head = Guarded(backbone.classifier, order, head)
+    own, labels = backbone.classifier, roles.labels[roles.valid]
+    if own and (order := class_order(own(as_given[roles.valid]), labels)) is not None:
+        head = Guarded(own, order, head)
+        notes.append(_OWN_CLASSIFIER)
+    elif recipe.weights:
+        notes.append("The checkpoint does not classify these classes, so it got a new head.")
     exported = export_head(head, as_given[roles.valid[:8]])
     return Trained(
         {name: join(graph, exported) for name, graph in graphs.items()}, lookalikes, notes
@@ -71,26 +74,19 @@ def _graphs(
     )
     examples = corpus.cache.read(torch.cat([valid[: _EXAMPLES * 2 // 3], pool[: _EXAMPLES // 3]]))
     exact = export_features(backbone.features, torch.from_numpy(examples[:3]))
-    if recipe.precision == "float32":
+    # The user's classifier cannot adapt to INT8, and images that it knows would hide the cost.
+    if recipe.precision == "float32" or (recipe.precision == "auto" and backbone.classifier):
         return {"float32": exact}, []
     both: Graphs = {"int8": quantise(exact, examples), "float32": exact}
     if recipe.precision == "int8":
         return both, []
 
     trial, labels = torch.cat([valid, pool]), corpus.roles.labels[valid]
-    pair = (
+    cost = int8_cost(
         _features(both, "float32", corpus.cache, trial, 1, track)[:, 0],
         _features(both, "int8", corpus.cache, trial, 1, track)[:, 0],
+        labels,
     )
-    own = None
-    if (classifier := backbone.classifier) is not None:
-        order = class_order(classifier(pair[0][: len(labels)]), labels)
-        own = (
-            None
-            if order is None
-            else (classifier(pair[0])[:, order], classifier(pair[1])[:, order])
-        )
-    cost = int8_cost(*pair, labels, own)
     if cost.acceptable:
         return both, [f"{cost}, so it ships beside float32."]
     return {"float32": exact}, [f"{cost}, so only float32 ships."]

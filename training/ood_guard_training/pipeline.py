@@ -17,12 +17,13 @@ from ood_guard.images import Pixels, Preprocessing
 from ood_guard.parallel import usable_cores
 from ood_guard.progress import Track, untracked
 from ood_guard.runtime import Runtime
-from ood_guard_training.backbone import Backbone, load_backbone
+from ood_guard_training.backbone import load_backbone
 from ood_guard_training.cache import ImageCache
 from ood_guard_training.corpus import Corpus, gather
 from ood_guard_training.fitting import Trained
 from ood_guard_training.frozen import train_on_backbone
 from ood_guard_training.job import Job, typical_side
+from ood_guard_training.own_classifier import adopt
 from ood_guard_training.poem.loop import Epoch
 from ood_guard_training.report import Findings
 from ood_guard_training.scratch import train_from_scratch
@@ -30,6 +31,10 @@ from ood_guard_training.synthetic import procedural
 
 _PROBES = 6
 _MINED_SHOWN = 12
+_FLATTERING = (
+    "The foreign images measured here are of the kinds that were trained against. "
+    "For a fair figure, give others as --ood."
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,13 @@ def train(
 ) -> Outcome:
     started, recipe = time.monotonic(), job.recipe
     torch.set_num_threads(usable_cores())
-    backbone, preprocessing = _network(job)
+    backbone = None
+    if recipe.backbone:
+        loaded = load_backbone(recipe.backbone, recipe.image_size, recipe.weights)
+        backbone, job = adopt(loaded, job, track)
+        preprocessing = backbone.preprocessing
+    else:
+        preprocessing = Preprocessing(size=recipe.image_size or max(8, typical_side(job.valid)))
     epochs: list[Epoch] = []
 
     def watch(running: Iterator[Epoch]) -> None:
@@ -76,18 +87,10 @@ def train(
         mined=mined,
         lookalikes=[cache.samples[image] for image in trained.lookalikes.tolist()],
         skipped=job.skipped + cache.skipped,
-        notes=corpus.notes + trained.notes,
+        notes=corpus.notes + trained.notes + ([] if job.foreign else [_FLATTERING]),
         seconds=time.monotonic() - started,
     )
     return Outcome(bundle, findings, epochs, corpus.fingerprint)
-
-
-def _network(job: Job) -> tuple[Backbone | None, Preprocessing]:
-    recipe = job.recipe
-    if recipe.backbone is None:
-        return None, Preprocessing(size=recipe.image_size or max(8, typical_side(job.valid)))
-    backbone = load_backbone(recipe.backbone, recipe.image_size, recipe.weights)
-    return backbone, backbone.preprocessing
 
 
 def _calibrate(

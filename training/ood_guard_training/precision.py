@@ -25,19 +25,16 @@ class Cost:
         )
 
 
-def int8_cost(
-    exact: Tensor, quantised: Tensor, labels: Tensor, own: tuple[Tensor, Tensor] | None
-) -> Cost:
+def int8_cost(exact: Tensor, quantised: Tensor, labels: Tensor) -> Cost:
     """From both features of `len(labels)` valid images followed by some outliers.
 
-    `own` has the logits of the user's classifier for both, whose answers then count for accuracy.
     A loss is acceptable unless it passes half a point by more than its standard error.
     """
     count = len(labels)
     outcomes = []
-    for which, features in enumerate((exact, quantised)):
+    for features in (exact, quantised):
         scores = held_out_scores(features[:count], labels, features[count:])
-        right = (own[which] if own else scores)[:count].argmax(dim=1) == labels
+        right = scores[:count].argmax(dim=1) == labels
         best = scores.max(dim=1).values
         above = (best[:count, None] > best[None, count:]).double().mean(dim=1)
         outcomes.append(torch.stack([right.double(), above]))

@@ -9,6 +9,9 @@ import numpy as np
 from ood_guard.errors import GuardError
 from ood_guard.threshold import Guarantee
 
+TRAINING_ONLY = "training only"
+"""The split of images that had a say in choosing the model, and so must not calibrate it."""
+
 _CALIBRATION_SHARE = 0.2
 _MOST_CALIBRATION = 5000
 _LEAST_TRAINING = 10
@@ -74,13 +77,15 @@ def _hold_out(
     require_images(len(distinct), len(spared), guarantee)
 
     by_class = defaultdict(list)
-    for member in _without(distinct, spared.values()):
+    barred = [member for member in members if member.split == TRAINING_ONLY]
+    for member in _without(distinct, [*spared.values(), *barred]):
         by_class[member.label].append(member)
     places: dict[Member, float] = {}
     for part in by_class.values():
         offset = rng.random()
         places |= {member: (turn + offset) / (len(part) + 1) for turn, member in enumerate(part)}
     count = min(_MOST_CALIBRATION, round(_CALIBRATION_SHARE * len(distinct)))
+    guarantee.require(len(places))
     chosen = sorted(places, key=places.__getitem__)[: max(count, guarantee.minimum_images)]
     return sorted(chosen, key=lambda member: member.index)
 

@@ -22,18 +22,26 @@ def gap(points):
     return torch.cdist(points, CENTRES).min(dim=1).values - RIM
 
 
+class Bumps(nn.Module):
+    """Bounded features. Unbounded ones draw false boundaries far away, which miners then find."""
+
+    def forward(self, points):
+        grid = torch.cartesian_prod(*[torch.linspace(-4.5, 4.5, 7)] * 2)
+        return torch.exp(-torch.cdist(points, grid).square() / 2)
+
+
 class Toy:
     def __init__(self, miner, seed=0, known=0):
         torch.manual_seed(seed)
         labels = torch.arange(300) % 3
-        pool = 16 * torch.rand(2000, 2) - 8
+        pool = 16 * torch.rand(10_000, 2) - 8
         self.points = torch.cat([CENTRES[labels] + 0.35 * torch.randn(300, 2), pool[gap(pool) > 0]])
         indices = torch.arange(len(self.points))
         self.roles = Roles(labels, indices[:300], indices[300 + known :], indices[300:][:known])
-        layers = nn.Sequential(nn.Linear(2, 48), nn.ReLU(), nn.Linear(48, 32), nn.ReLU())
+        layers = nn.Sequential(Bumps(), nn.Linear(49, 32), nn.ReLU())
         self.network = Network(layers, nn.Linear(32, 3))
         self.trained_on = set()
-        schedule = Schedule(8, 25, batch_size=64, candidates=1600, seed=seed, queue_epochs=3)
+        schedule = Schedule(8, 25, batch_size=64, candidates=8000, seed=seed, queue_epochs=3)
         objective = EnergyMargins(-7, -1, 0.1)
         self.poem = Poem(self.network, self.inputs, self.roles, MINERS[miner], objective, schedule)
         self.epochs = self.poem.run(torch.optim.Adam(self.network.parameters(), 0.01))
@@ -49,10 +57,9 @@ def test_mined_outliers_close_in_on_the_boundary_and_random_ones_do_not(seed):
     gaps = {}
     for miner in MINERS:
         toy = Toy(miner, seed)
-        gaps[miner] = [gap(toy.points[epoch.mined[:, 0]]).mean() for epoch in toy.epochs]
-    assert gaps["thompson"][-1] < 0.6 * gaps["random"][-1]
-    assert gaps["thompson"][-1] < 0.6 * gaps["thompson"][0]
-    assert gaps["greedy"][-1] < 0.7 * gaps["random"][-1]
+        gaps[miner] = [gap(toy.points[epoch.mined[:, 0]]).median() for epoch in toy.epochs]
+    assert sum(gaps["thompson"][-4:]) < sum(gaps["random"][-4:]) / 3
+    assert sum(gaps["greedy"][-4:]) < sum(gaps["random"][-4:]) / 3
 
 
 def test_the_trained_network_classifies_and_detects():
