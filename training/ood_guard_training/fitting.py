@@ -48,5 +48,7 @@ def run_poem(
         seed=recipe.seed,
         queue_epochs=recipe.queue_epochs,
         posterior_scale=recipe.posterior_scale,
+        # They were flagged already. Only a push well past that takes their kin along.
+        known_margin=recipe.margin,
     )
     return Poem(network, inputs, roles, MINERS[recipe.miner], objective, schedule).run(optimiser)

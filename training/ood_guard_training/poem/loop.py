@@ -43,6 +43,8 @@ class Schedule:
     noise: float = 0.5
     target: float = 3.0
     posterior_scale: float = 1.0
+    known_margin: float = 0.0
+    """How much higher than that of mined outliers the energy of known ones must be."""
 
 
 @dataclass(frozen=True)
@@ -115,9 +117,11 @@ class Poem:
         means: Counter[str] = Counter()
         self.network.train()
         for valid in draw_views(roles.valid, steps * size, self.generator).split(size):
-            logits = self.network(self.inputs(torch.cat([valid, next(outlier_batches)]))).float()
+            outliers = next(outlier_batches)
+            logits = self.network(self.inputs(torch.cat([valid, outliers]))).float()
             labels = roles.labels[valid[:, 0]].to(logits.device)
-            losses = self.objective(logits[:size], labels, logits[size:])
+            handicap = self.schedule.known_margin * torch.isin(outliers[:, :1], roles.known)
+            losses = self.objective(logits[:size], labels, logits[size:] + handicap.to(logits))
             rate.optimizer.zero_grad()
             torch.stack(list(losses.values())).sum().backward()
             rate.optimizer.step()
