@@ -68,8 +68,8 @@ def compare(model: str, seconds: int, rounds: int, scratch: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+")
-    parser.add_argument("--seconds", type=int, default=3, help="of load in each round")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=5, help="of load in each round")
+    parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
     for model in arguments.models:
         with tempfile.TemporaryDirectory() as scratch:

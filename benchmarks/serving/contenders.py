@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -65,6 +66,7 @@ def stock_torchserve(model: str, folder: Path) -> Iterator[Server]:
     network = timm.create_model(
         manifest.network, num_classes=max(5, len(manifest.classes)), **sized
     )
+    warnings.filterwarnings("ignore", "`torch.jit")  # Deprecated, but what TorchServe loads.
     torch.jit.trace(network.eval(), torch.zeros(1, 3, STOCK_SIZE, STOCK_SIZE)).save(folder / "n.pt")
     archiver = [PROGRAMS / "torch-model-archiver", "--model-name", "stock", "--version", "1"]
     archiver += ["--serialized-file", "n.pt", "--handler", "image_classifier"]

@@ -30,7 +30,7 @@ class Frontend:
         self._on_failure = on_failure
         self._recent: deque[str] = deque(maxlen=200)
         self._relaying = False
-        # In a session of its own, the JVM gets no Ctrl-C, on which it would drop its requests.
+        # In a group of its own, the JVM gets no Ctrl-C, on which it would drop its requests.
         self._process = subprocess.Popen(
             launch.command(),
             cwd=launch.folder,
@@ -40,7 +40,7 @@ class Frontend:
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             errors="replace",
-            start_new_session=True,
+            process_group=0,
         )
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
