@@ -25,3 +25,6 @@ $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[train,dev]'
 	@touch $@
+
+image-test: setup  ## Build the CPU image and serve from it; needs root, buildah and mmdebstrap
+	$(BIN)/pytest tests/image/check_image.py

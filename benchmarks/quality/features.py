@@ -51,6 +51,19 @@ class Features:
         self._folder = data / "features" / f"{recipe.backbone}-{self.preprocessing.size}"
         self._folder.mkdir(parents=True, exist_ok=True)
 
+    def compute_all(self, precision: str, with_float32: bool) -> None:
+        training, test = ([f"{name}/{part}" for name in VALID_SETS] for part in ("train", "test"))
+        for name in (*training, *OUTLIER_SETS):
+            self.views(name, precision)
+        for name in training:
+            self.groups(name)
+        for name in (*training, *test):
+            self.renditions(name, precision)
+        for name in (*training, *test, *OUTLIER_SETS, "objects", "textures"):
+            self.as_given(name, precision)
+            if with_float32:
+                self.as_given(name, "float32")
+
     def as_given(self, name: str, precision: str) -> torch.Tensor:
         """Images x width."""
 

@@ -10,6 +10,7 @@ import argparse
 import hashlib
 from collections import deque
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import ood_guard_training  # noqa: F401  # isort: skip - sets up torch's threads before its import
@@ -20,6 +21,7 @@ from peers import detectors
 from torch import Tensor, nn
 
 from ood_guard.detection import detection
+from ood_guard.parallel import parallel_map
 from ood_guard.renditions import RENDITIONS
 from ood_guard.threshold import Guarantee
 from ood_guard_training.head import HeadTrainer
@@ -67,7 +69,7 @@ class Task:
         yield from self.shipped("ours, no pool", self.fit(valid, synthetic))
         yield from self.shipped("ours, random miner", self.fit(valid, outliers, miner="random"))
         # Calibration images play no part in accuracy or FPR95, so they can be the further photos.
-        shuffled = torch.randperm(len(self.calibration), generator=torch.manual_seed(0))
+        shuffled = torch.randperm(len(self.calibration), generator=torch.Generator())
         strays = valid[self.calibration[shuffled[: round(len(pool) / 19)]]]
         yield from self.far("ours, dirty pool", self.fit(valid, torch.cat([outliers, strays])))
         for precision in ("int8", "float32"):
@@ -177,15 +179,18 @@ def main() -> None:
     precision = "float32" if recipe.precision == "float32" else "int8"
     key = hashlib.sha256(f"{recipe} {options.brief}".encode()).hexdigest()[:8]
 
-    results = []
-    for seed in range(options.seeds):
-        for name in VALID_SETS:
-            file = options.data / "features" / f"results-{key}-{name}-{seed}.csv"
-            if not file.exists():
-                rows = Task(features, name, seed, precision).rows(options.brief)
-                pd.DataFrame(rows, columns=["method", "figure", "value"]).to_csv(file, index=False)
-            results.append(pd.read_csv(file).assign(set=name, seed=seed))
-    report(pd.concat(results))
+    features.compute_all(precision, with_float32=not options.brief)
+    torch.set_num_threads(1)
+
+    def results(run: tuple[int, str]) -> pd.DataFrame:
+        seed, name = run
+        file = options.data / "features" / f"results-{key}-{name}-{seed}.csv"
+        if not file.exists():
+            rows = Task(features, name, seed, precision).rows(options.brief)
+            pd.DataFrame(rows, columns=["method", "figure", "value"]).to_csv(file, index=False)
+        return pd.read_csv(file).assign(set=name, seed=seed)
+
+    report(pd.concat(parallel_map(results, product(range(options.seeds), VALID_SETS))))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """What a guard does to labelled valid images and to sets of foreign ones."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from ood_guard.bundle import TRAINED_ON
+from ood_guard.calibration import digest
 from ood_guard.datasets import read_dataset
 from ood_guard.detection import detection
 from ood_guard.errors import GuardError, ImageError
@@ -33,6 +35,19 @@ class Evaluation:
     valid: list[Judged] = field(default_factory=list)
     foreign: dict[str, list[Judged]] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)
+    trained_on: set[str] = field(default_factory=set)
+    """The names of the images, valid or foreign, that the model has learnt from."""
+
+    def without(self, names: Container[str]) -> "Evaluation":
+        def kept(images: list[Judged]) -> list[Judged]:
+            return [image for image in images if image.sample.name not in names]
+
+        foreign = {name: kept(images) for name, images in self.foreign.items()}
+        return Evaluation(kept(self.valid), foreign, self.skipped)
+
+    def caveats(self) -> list[str]:
+        text = "The model was trained on {} of these images, so the figures flatter it."
+        return [text.format(len(self.trained_on))] if self.trained_on else []
 
     def summary(self) -> dict[str, Any]:
         """The figures, as fractions. This is what `evaluate --json` prints."""
@@ -57,6 +72,7 @@ class Evaluation:
                 }
                 for name, images in self.foreign.items()
             },
+            "trained_on": len(self.trained_on),
             "skipped": [{"file": item.name, "reason": item.reason} for item in self.skipped],
         }
 
@@ -87,6 +103,12 @@ def evaluate(
             "Rename them, or pass those images as --ood."
         )
     evaluation = Evaluation()
+    learnt = set(guard.bundle.array(TRAINED_ON).tolist())
+
+    def noted(sample: Sample, pixels: Pixels) -> Pixels:
+        if digest(pixels[0]) in learnt:
+            evaluation.trained_on.add(sample.name)
+        return pixels
 
     def judge(
         name: str, samples: Sequence[Sample], prepare: Callable[[Sample], Pixels]
@@ -102,10 +124,10 @@ def evaluate(
         raise GuardError(f"None of {name} can be read. {last.name}: {last.reason}")
 
     def as_given(sample: Sample) -> Pixels:
-        return guard.pixels(sample.read())
+        return noted(sample, guard.pixels(sample.read()))
 
     def rendered(sample: Sample) -> Pixels:
-        return renditions(sample.read(), guard.manifest.preprocessing)
+        return noted(sample, renditions(sample.read(), guard.manifest.preprocessing))
 
     evaluation.valid = judge("the valid images", valid, rendered if with_renditions else as_given)
     evaluation.foreign = {name: judge(name, images, as_given) for name, images in foreign.items()}

@@ -42,6 +42,7 @@ class Guard:
     """A classifier with a calibrated OOD flag. Safe to share between threads."""
 
     def __init__(self, bundle: Bundle, device: DeviceChoice = "auto") -> None:
+        self.bundle = bundle
         self.manifest = bundle.manifest
         self.variant, self.runtime = _choose_variant(bundle, device)
         self.reference = Reference(self.variant.energies.values())

@@ -67,6 +67,13 @@ def test_evaluate_finds_the_digits_guard_good(cli, digits_model, digits_data):
     assert f"{summary['accuracy']:.1%}" in cli("evaluate", digits_model, *sets)[1]
 
 
+def test_evaluate_says_how_many_images_were_trained_on(cli, digits_model, digits_data):
+    _, out, err = cli("evaluate", digits_model, "--data", digits_data.train, "--json")
+    unseen = Guard.load(digits_model).reference.images
+    assert json.loads(out)["trained_on"] == 1438 - unseen
+    assert "figures flatter it" in err
+
+
 def test_calibrate_sets_the_rank_that_the_guarantee_asks_for(
     cli, digits_model, digits_data, tmp_path
 ):
@@ -98,6 +105,7 @@ def test_calibrate_leaves_out_the_images_that_were_trained_on(
         ("train --data one.npz", "only one class"),
         ("train --data few.npz", "69 is the least"),
         ("train --outliers nowhere", "nowhere does not exist"),
+        ("train --ood cut.mar", "No image of one data set can be read. cut.mar"),
         ("train --recipe quik", "no recipe quik"),
         ("train --name ../up", "will not do in a URL"),
         ("train --out cut.mar", "Cannot write to cut.mar"),

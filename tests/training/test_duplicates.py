@@ -23,12 +23,12 @@ def test_saved_copies_of_photos_join_their_original_and_no_other(shared_data):
     assert (np.array(others) == originals).all()
 
 
-def test_frames_of_a_fixed_camera_stay_apart():
-    scene = np.random.default_rng(0).integers(90, 160, (64, 64, 3), dtype=np.uint8)
-    frames = np.repeat(scene[None], 49, axis=0)
+def test_frames_of_a_few_fixed_cameras_stay_apart():
+    scenes = np.random.default_rng(0).integers(0, 50, (3, 64, 64, 3), dtype=np.uint8)
+    frames = np.repeat(scenes + np.uint8([0, 60, 120])[:, None, None, None], 49, axis=0)
     for index, frame in enumerate(frames):
-        top, left = 8 * (index // 7), 8 * (index % 7)
-        frame[top : top + 4, left : left + 4] = 200
+        top, left = 8 * (index // 7 % 7), 8 * (index % 7)
+        frame[top : top + 4, left : left + 4] = 230
     groups = groups_of([*frames, frames[0]])
-    assert len(set(groups)) == 49
+    assert len(set(groups)) == 3 * 49
     assert groups[-1] == groups[0]

@@ -66,6 +66,17 @@ def test_known_foreign_images_teach_it_a_near_kind():
     assert passed(trained(features, roles)) < 0.6 * before
 
 
+def test_a_small_class_is_not_drowned_by_a_large_neighbour():
+    centres = torch.stack([CENTRES[0], CENTRES[1], 0.85 * CENTRES[0] + 0.35 * CENTRES[2]])
+    labels = torch.tensor([0] * 200 + [1] * 200 + [2] * 6)
+    features, roles = with_roles(labels, torch.randn(100, 32))
+    features[: len(labels)] = around(centres[labels])
+    head = trained(features, roles)
+    for label, least in ((0, 0.9), (2, 0.5)):
+        answers = head(around(centres[label].expand(300, -1))).argmax(dim=1)
+        assert (answers == label).double().mean() > least
+
+
 def test_lookalikes_are_left_out_and_a_clean_pool_is_kept_whole():
     strays, foreign = around(CENTRES[torch.arange(20) % 3]), torch.randn(380, 32)
     for pool, expected in ((torch.cat([strays, foreign]), range(300, 320)), (foreign, [])):

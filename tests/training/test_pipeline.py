@@ -13,6 +13,7 @@ from ood_guard.calibration import digest
 from ood_guard.threshold import Guarantee
 from ood_guard_training.backbone import load_backbone
 from ood_guard_training.cache import ImageCache
+from ood_guard_training.fingerprint import fingerprint
 from ood_guard_training.job import Sources, plan
 from ood_guard_training.pipeline import train
 
@@ -91,11 +92,38 @@ def test_the_threshold_is_the_exported_models_own(spied):
     assert guard.variant.threshold == max(map(max, guard.variant.energies.values()))
 
 
-def test_a_seed_gives_the_same_model_and_the_fingerprint_only_follows_the_data(messy, spied):
+def test_a_seed_gives_the_same_model(messy, spied):
     again, other = run(messy), run(messy, seed=1)
     version = spied[0].bundle.manifest.version
     assert again.bundle.manifest.version == version != other.bundle.manifest.version
-    assert again.fingerprint == other.fingerprint
+
+
+def test_the_fingerprint_follows_the_data_and_not_the_recipe(messy):
+    def of(sources, **overrides):
+        return fingerprint(plan(sources, None, overrides, Guarantee()))
+
+    assert of(messy) == of(messy, image_size=16, seed=3) != of(Sources(messy.data))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda state: {"epoch": 3, "optimiser": {"state": {}}, "model_state_dict": state},
+        lambda state: {"state_dict": {f"model.{key}": value for key, value in state.items()}},
+        lambda state: {key.replace("fc.", "fc.1."): value for key, value in state.items()},
+    ],
+    ids=["training checkpoint", "wrapper module", "head with dropout"],
+)
+def test_a_checkpoint_loads_as_users_save_it(saved, tmp_path):
+    model = timm.create_model("test_resnet", num_classes=3)
+    torch.save(saved(model.state_dict()), tmp_path / "mine.pt")
+    loaded = load_backbone("test_resnet", 32, str(tmp_path / "mine.pt"))
+    assert torch.equal(loaded.classifier.weight, model.fc.weight)
+
+
+def test_a_size_that_the_network_cannot_take_is_named():
+    with pytest.raises(GuardError, match="test_vit cannot take 8 px"):
+        load_backbone("test_vit", 8)
 
 
 def test_a_users_checkpoint_keeps_its_answers(digits_data, tmp_path):

@@ -20,6 +20,12 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
     assert load(tmp_path, "# größer\r\nepochs: 3\r\n", encoding) == load(tmp_path, "epochs: 3")
 
 
+def test_without_a_backbone_the_settings_are_those_for_training_from_scratch(tmp_path):
+    assert load(tmp_path, "backbone: null") == Recipe.load("tiny")
+    with pytest.raises(GuardError, match="takes no backbone"):
+        Recipe.load("tiny", {"backbone": "resnet18"})
+
+
 def test_another_backbone_does_not_inherit_the_image_size():
     assert Recipe.load("accurate", {"backbone": "resnet18"}).image_size is None
     assert Recipe.load("accurate", {"backbone": "resnet18", "image_size": 96}).image_size == 96
@@ -34,6 +40,7 @@ def test_another_backbone_does_not_inherit_the_image_size():
         ("miner: tompson", "'thompson', 'greedy' or 'random'"),
         ("base: quick", "must be one of"),
         ("base: tiny\nweights: mine.pt", "weights need a backbone"),
+        ("base: fast\nbackbone: null", "do not suit"),
         ("epochs = 3", "is not a recipe"),
         ("epochs: [3", "is not YAML"),
     ],

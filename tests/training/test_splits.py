@@ -48,6 +48,12 @@ def test_a_validation_split_sets_the_threshold_if_it_is_large_enough():
     assert (len(small.train), len(small.calibration)) == (328, 82)
 
 
+def test_a_class_that_is_only_in_the_validation_split_is_trained_on():
+    split = split_valid(members(a_train=200, a_val=60, b_val=2), Guarantee(), 0)
+    assert Counter((m.label, m.split) for m in split.calibration) == {("a", "val"): 60}
+    assert Counter(member.label for member in split.train) == {"a": 200, "b": 2}
+
+
 def test_copies_do_not_count_towards_the_guarantee():
     data = [Member(i, "ab"[i % 2], i % 40) for i in range(400)]
     with pytest.raises(GuardError, match="40 distinct images, and 69 is the least"):

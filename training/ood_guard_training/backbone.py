@@ -1,11 +1,13 @@
 """A pretrained timm network, from the hub or from the user's checkpoint."""
 
 import logging
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import timm
+import torch
 from torch import Tensor, nn
 
 from ood_guard.errors import GuardError
@@ -49,6 +51,12 @@ def load_backbone(name: str, size: int | None, weights: str | None = None) -> Ba
     native = config.input_size[-1]
     size = size or (native if weights else min(native, _LARGEST_DEFAULT_SIZE))
     options: dict[str, Any] = {"img_size": size} if config.fixed_input_size else {}
+    try:
+        timm.create_model(name, **options).eval()(torch.zeros(1, 3, size, size))
+    except Exception as error:  # Each architecture complains in its own way.
+        raise GuardError(
+            f"{name} cannot take {size} px ({_first_line(error)}). Try --image-size {native}."
+        ) from error
     if weights:
         model = _from_checkpoint(name, Path(weights).expanduser(), config.classifier, options)
     else:
@@ -84,6 +92,8 @@ def _from_checkpoint(name: str, file: Path, last_layer: Any, options: dict[str, 
             "Save model.state_dict() with torch.save or as safetensors."
         ) from error
     try:
+        last_layer = last_layer if isinstance(last_layer, str) else last_layer[0]
+        state = _plain(state, last_layer)
         classes = len(state.get(f"{last_layer}.weight", ()))
         overlay = {"state_dict": state, "num_classes": classes, "custom_load": False}
         return timm.create_model(
@@ -94,6 +104,18 @@ def _from_checkpoint(name: str, file: Path, last_layer: Any, options: dict[str, 
             f"{file} does not fit {name} ({_first_line(error)}). "
             "Name the checkpoint's own architecture as --backbone."
         ) from error
+
+
+def _plain(state: dict[str, Any], last_layer: str) -> dict[str, Any]:
+    """timm's names, out of a training checkpoint, a wrapper module or a head with dropout."""
+    for part in state.values():
+        if isinstance(part, dict) and part and all(map(torch.is_tensor, part.values())):
+            return _plain(part, last_layer)
+    if len({key.partition(".")[0] for key in state}) == 1 and all("." in key for key in state):
+        return _plain({key.partition(".")[2]: value for key, value in state.items()}, last_layer)
+    numbered = re.compile(rf"^({re.escape(last_layer)})\.\d+\.")
+    renamed = {numbered.sub(r"\1.", key): value for key, value in state.items()}
+    return renamed if len(renamed) == len(state) else state
 
 
 def _first_line(error: Exception) -> str:

@@ -1,13 +1,10 @@
 """A job's images, decoded and each given its part."""
 
-import hashlib
-import json
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from ood_guard.errors import GuardError
 from ood_guard.progress import Track
 from ood_guard.samples import Sample
 from ood_guard_training.cache import ImageCache
@@ -17,7 +14,7 @@ from ood_guard_training.poem.data import Roles
 from ood_guard_training.splits import Member, one_per_group, split_valid
 from ood_guard_training.synthetic import synthetic_pool
 
-_MOST_HELD_OUT_OUTLIERS = 200
+_MOST_HELD_OUT = 200
 
 
 @dataclass(frozen=True)
@@ -31,8 +28,6 @@ class Corpus:
     test: list[Sample]
     held_out_outliers: list[Sample]
     """A tenth of the pool, to measure on when the user gives no foreign set."""
-    fingerprint: str
-    """Changes with the content, labels and splits of the data, but not with its place."""
     notes: list[str]
 
 
@@ -44,10 +39,6 @@ def gather(job: Job, cache: ImageCache, track: Track) -> Corpus:
     some = [job.pool[i] for i in sorted(rng.permutation(len(job.pool))[: recipe.pool_size])]
     pool = cache.add(some, recipe.crop / 2, "Reading outliers", track)
     known = cache.add(job.known, recipe.crop, "Reading known foreign", track)
-    for given, read in ((some, pool), (job.known, known)):
-        if given and not read:
-            raise GuardError(f"None of the outliers can be read, such as {given[0].name}.")
-    content = [(cache.digests[i], sample.label, sample.split) for i, sample in enumerate(samples)]
 
     groups = group_copies(cache.thumbnails, copy_tolerance(cache.thumbnails[: len(valid)])).tolist()
     # Where a picture is both labelled and confirmed as foreign, the confirmation wins.
@@ -64,16 +55,19 @@ def gather(job: Job, cache: ImageCache, track: Track) -> Corpus:
         "outliers are copies of valid images": sum(groups[i] in own for i in pool),
         "outliers are beyond the recipe's pool_size": len(job.pool) - len(some),
     }
-    pool = [i for i in pool if groups[i] not in own]
+    pool = list({groups[i]: i for i in pool if groups[i] not in own}.values())
 
     # Valid images taken apart teach a new network shapes. A pretrained one knows them.
     parts = [] if recipe.backbone else list(cache.read(rng.permutation(train)[:1000]))
     side = max(32, cache.preprocessing.source_size * 3 // 2)
     made = synthetic_pool(recipe.synthetic, side, parts, recipe.seed)
     synthetic = cache.add(made, recipe.crop / 2, "Drawing outliers", track)
-    held_out = [] if job.foreign else (pool or synthetic)[9::10][:_MOST_HELD_OUT_OUTLIERS]
+    held_out = [] if job.foreign else (pool[9::10] or synthetic[9::10])[:_MOST_HELD_OUT]
     pool = sorted({*pool, *synthetic} - set(held_out))
 
+    notes = [f"Left out: {count} {why}." for why, count in unused.items() if count]
+    if any(member.split == "val" for member in members) and not split.on_validation:
+        notes.append("The val split is too small for the guarantee, so it joined the rest.")
     numbers = {name: number for number, name in enumerate(classes)}
     labels = [numbers.get(str(sample.label), -1) for sample in samples]
     return Corpus(
@@ -84,6 +78,5 @@ def gather(job: Job, cache: ImageCache, track: Track) -> Corpus:
         calibration=[samples[member.index] for member in split.calibration],
         test=[samples[member.index] for member in split.test],
         held_out_outliers=[samples[i] for i in held_out],
-        fingerprint=hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16],
-        notes=[f"Left out: {count} {why}." for why, count in unused.items() if count],
+        notes=notes,
     )

@@ -15,7 +15,8 @@ from ood_guard.images import Pixels
 _SIDE = 16
 # Root-mean-square differences of thumbnails, in grey levels. Saving a photo again changes 1 to 3.
 _MOST = 6.0
-_SHARE_OF_TYPICAL = 0.12
+_SHARE_OF_CLOSE = 0.25
+_NEIGHBOURS = 16
 
 
 def thumbnail(pixels: Pixels) -> Pixels:
@@ -23,10 +24,11 @@ def thumbnail(pixels: Pixels) -> Pixels:
 
 
 def copy_tolerance(thumbnails: Sequence[Pixels]) -> float:
-    """Tighter where all pictures are much alike, as those of a fixed camera are."""
+    """Tighter where many pictures are much alike, as those of a few fixed cameras are."""
     some = np.reshape(thumbnails[:: 1 + len(thumbnails) // 200], (-1, 3 * _SIDE**2))
-    differences = pdist(some) / np.sqrt(some.shape[1]) if len(some) > 1 else [0]
-    return min(_MOST, _SHARE_OF_TYPICAL * float(np.median(differences)))
+    differences = pdist(some) / np.sqrt(some.shape[1])
+    close = np.quantile(differences[differences > 0], 0.03) if differences.any() else 0
+    return min(_MOST, _SHARE_OF_CLOSE * float(close))
 
 
 def group_copies(thumbnails: Sequence[Pixels], tolerance: float) -> NDArray[np.int64]:
@@ -34,9 +36,10 @@ def group_copies(thumbnails: Sequence[Pixels], tolerance: float) -> NDArray[np.i
     flat = np.stack(thumbnails).reshape(len(thumbnails), -1)
     _, first, inverse = np.unique(flat.view(f"V{flat.shape[1]}").ravel(), True, True)
     distinct = flat[first]
-    # Averaging never enlarges the difference, so a search among 16 averages misses no pair.
-    coarse = distinct.reshape(-1, 4, _SIDE // 4, 4, 3 * _SIDE // 4).mean(axis=(2, 4))
-    pairs = KDTree(coarse.reshape(-1, 16)).query_pairs(4 * tolerance, output_type="ndarray")
+    # Averaging never enlarges a difference, so copies are neighbours among these 16 averages too.
+    coarse = distinct.reshape(-1, 4, _SIDE // 4, 4, 3 * _SIDE // 4).mean(axis=(2, 4)).reshape(-1, 16)
+    gaps, others = KDTree(coarse).query(coarse, _NEIGHBOURS, distance_upper_bound=4 * tolerance)
+    pairs = np.column_stack([np.isfinite(gaps).nonzero()[0], others[np.isfinite(gaps)]])
     parts = []
     for part in np.array_split(pairs, 1 + len(pairs) // 10_000):
         differences = distinct[part[:, 0]].astype(np.float32) - distinct[part[:, 1]]

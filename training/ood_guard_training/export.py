@@ -65,15 +65,19 @@ def _export(module: nn.Module, inputs: Tensor, name: str, outputs: list[str]) ->
     module.eval()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        program = torch.onnx.export(
-            module,
-            (inputs[:2].clone(),),
-            input_names=[name],
-            output_names=outputs,
-            dynamic_shapes=({0: "batch"},),
-            opset_version=_OPSET,
-            verbose=False,
-        )
+        try:
+            program = torch.onnx.export(
+                module,
+                (inputs[:2].clone(),),
+                input_names=[name],
+                output_names=outputs,
+                dynamic_shapes=({0: "batch"},),
+                opset_version=_OPSET,
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            message = "PyTorch cannot export this network to ONNX. Choose another --backbone."
+            raise GuardError(message) from error
         expected = module(inputs)
     assert program is not None
     graph = program.model_proto

@@ -32,7 +32,7 @@ Graphs: TypeAlias = dict[Precision, onnx.ModelProto]
 _TRIAL_VALID, _TRIAL_OUTLIERS, _EXAMPLES = 300, 100, 48
 _OWN_CLASSIFIER = (
     "The labels are those of the checkpoint's own classifier. The guarantee holds only if it was "
-    "not trained on the calibration images, which are the `val` split if the data has one."
+    "not trained on the calibration images, so give images that it has not seen as `val`."
 )
 
 

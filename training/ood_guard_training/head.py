@@ -6,10 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from ood_guard_training.fitting import run_poem
-from ood_guard_training.kernel import Likeness, PreconditionedSGD, second_moment, spread_of
+from ood_guard_training.kernel import KernelHead, Likeness, PreconditionedSGD, second_moment, spread_of
 from ood_guard_training.poem.data import Roles
 from ood_guard_training.poem.loop import Epoch, Network
 from ood_guard_training.recipe import Recipe
+
+_SMALL_CLASS_POWER = 0.35
 
 
 class HeadTrainer:
@@ -18,6 +20,7 @@ class HeadTrainer:
         self._roles, self._recipe = roles, recipe
         anchors = _choose_anchors(roles, recipe.width, recipe.seed)
         self._likeness = Likeness(features[anchors, 0], spread_of(features[roles.valid, 0]))
+        self._valid_anchors = int(torch.isin(anchors, roles.valid).sum())
         self._whitening = self._likeness.whitening()
         self._phi = torch.empty(*features.shape[:2], len(anchors))
         for source, target in zip(features.split(512), self._phi.split(512), strict=True):
@@ -43,9 +46,11 @@ class HeadTrainer:
 
     def head(self) -> nn.Module:
         """The backbone's features to logits, with the whitening folded into the weights."""
-        folded = nn.Linear(self._layer.in_features, self._layer.out_features, bias=False)
-        folded.weight.data = self._layer.weight.data @ self._whitening.T
-        return nn.Sequential(self._likeness, folded).requires_grad_(False)
+        # Few examples give weak logits, so a small class would lose every close call.
+        sizes = self._roles.labels[self._roles.valid].bincount().double()
+        gains = (sizes.quantile(0.5) / sizes).clamp(min=1).float() ** _SMALL_CLASS_POWER
+        weights = self._whitening @ self._layer.weight.data.T * gains
+        return KernelHead(self._likeness, weights, self._valid_anchors, self._recipe.distance_weight)
 
 
 def _choose_anchors(roles: Roles, count: int, seed: int) -> Tensor:

@@ -54,7 +54,7 @@ def plan(
         pretrained = overrides.get("backbone") or overrides.get("weights")
         recipe = "tiny" if not pretrained and typical_side(valid) < _TINY_BELOW else "accurate"
     foreign = read_foreign_sets(sources.ood)
-    return Job(
+    job = Job(
         Recipe.load(recipe, overrides),
         guarantee,
         valid,
@@ -63,6 +63,21 @@ def plan(
         foreign={"photos": photo_samples()} if sources.data is None and not foreign else foreign,
         skipped=[Skipped(s.name, "The image has no class.") for s in samples if s.label is None],
     )
+    for images in (job.valid, job.pool, job.known, *job.foreign.values()):
+        _require_readable(images)
+    return job
+
+
+def _require_readable(samples: Sequence[Sample]) -> None:
+    fault = ""
+    for sample in samples:
+        try:
+            decode(sample.read(), _TINY_BELOW)
+            return
+        except ImageError as error:
+            fault = fault or f"{sample.name}: {error}"
+    if fault:
+        raise GuardError(f"No image of one data set can be read. {fault}")
 
 
 def require_classes(samples: Sequence[Sample]) -> list[str]:

@@ -13,6 +13,7 @@ from torch.nn.functional import normalize
 
 _SHARPNESS = 2.0
 _JITTER = 1e-3
+_NEIGHBOURS = 3
 
 
 class Likeness(nn.Module):
@@ -24,7 +25,10 @@ class Likeness(nn.Module):
         self.spread = spread
 
     def forward(self, features: Tensor) -> Tensor:
-        return torch.exp((normalize(features) @ self.anchors.T - 1) * (2 / self.spread))
+        return torch.exp(self.exponents(features))
+
+    def exponents(self, features: Tensor) -> Tensor:
+        return (normalize(features) @ self.anchors.T - 1) * (2 / self.spread)
 
     def whitening(self) -> Tensor:
         """The matrix that makes likenesses Nystrom features, whose products give the kernel."""
@@ -32,6 +36,27 @@ class Likeness(nn.Module):
         lower = torch.linalg.cholesky(self(self.anchors).double() + _JITTER * identity)
         inverse: Tensor = torch.linalg.solve_triangular(lower, identity, upper=False)
         return inverse.T.float()
+
+
+class KernelHead(nn.Module):
+    """Weighted likenesses, all lowered by the distance to the nearest valid anchors.
+
+    That term changes no class probability. It keeps the energy rising where the likenesses have
+    faded, which is where the oddest valid images set the threshold.
+    """
+
+    def __init__(self, likeness: Likeness, weights: Tensor, valid: int, pull: float) -> None:
+        """The first `valid` anchors are valid images."""
+        super().__init__()
+        self.likeness = likeness
+        self.weights = nn.Buffer(weights)
+        self.valid = valid
+        self.pull = pull
+
+    def forward(self, features: Tensor) -> Tensor:
+        exponents = self.likeness.exponents(features)
+        nearest = exponents[:, : self.valid].topk(min(_NEIGHBOURS, self.valid)).values
+        return exponents.exp() @ self.weights + self.pull * nearest.mean(dim=1, keepdim=True)
 
 
 def spread_of(valid: Tensor) -> float:

@@ -42,7 +42,6 @@ class Outcome:
     bundle: Bundle
     findings: Findings
     epochs: list[Epoch]
-    fingerprint: str
 
 
 def train(
@@ -79,18 +78,19 @@ def train(
         mined = [list(cache.read(*epoch.mined[:_MINED_SHOWN].T)) for epoch in epochs]
 
     bundle, measurements = _calibrate(job, corpus, trained, name, run_id, track)
+    evaluation = _evaluate(Guard(bundle, "cpu"), job, corpus, measurements, track)
     findings = Findings(
         manifest=bundle.manifest,
-        evaluation=_evaluate(Guard(bundle, "cpu"), job, corpus, measurements, track),
+        evaluation=evaluation,
         on_calibration_images=not corpus.test,
         training_images=len(corpus.roles.valid),
         mined=mined,
         lookalikes=[cache.samples[image] for image in trained.lookalikes.tolist()],
         skipped=job.skipped + cache.skipped,
-        notes=corpus.notes + trained.notes + ([] if job.foreign else [_FLATTERING]),
+        notes=corpus.notes + trained.notes + (evaluation.caveats() if job.foreign else [_FLATTERING]),
         seconds=time.monotonic() - started,
     )
-    return Outcome(bundle, findings, epochs, corpus.fingerprint)
+    return Outcome(bundle, findings, epochs)
 
 
 def _calibrate(
@@ -128,8 +128,7 @@ def _evaluate(
     guard: Guard, job: Job, corpus: Corpus, measurements: list[Measurement], track: Track
 ) -> Evaluation:
     """On the test split, or else on the calibration images, which are measured already."""
-    pool = "held-out outliers" if job.pool else "held-out synthetic outliers"
-    foreign = {pool: corpus.held_out_outliers} if corpus.held_out_outliers else job.foreign
+    foreign = job.foreign or {"held-out outliers": corpus.held_out_outliers}
     evaluation = evaluate(guard, corpus.test, foreign, track)
     if not corpus.test:
         results = (judged(guard, m.sample, m.outputs[guard.variant.name]) for m in measurements)

@@ -17,7 +17,8 @@ def main() -> None:
     pairs = zip(parameters[::2], parameters[1::2], strict=True)
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
     app.command()(train)
-    run(app, [f"{option.replace('_', '-')}={value}" for option, value in pairs])
+    options = [f"{option.replace('_', '-')}={value}" for option, value in pairs]
+    run(app, ["--json" if option.lower() == "--json=true" else option for option in options])
 
 
 if __name__ == "__main__":

@@ -45,27 +45,36 @@ def run_promotion(name: str, version: str, data: str, ood: Sequence[str], tolera
         found = registry.get_registered_model(name).aliases.get(ALIAS)
         return None if found is None else str(found)
 
-    def measured(guard: Guard, images: Sequence[Sample]) -> dict[str, Any]:
-        return evaluate(guard, images, foreign, console.track, with_renditions=False).summary()
-
     with mlflow_errors():
         from mlflow import MlflowClient
 
         registry = MlflowClient()
-        after = measured(candidate, valid)
         if (current := champion_version()) is not None:
             champion = Guard.load(f"models:/{name}/{current}")
-            # The candidate may have learnt a new class. The old ones are what it must not lose.
-            shared = [image for image in valid if image.label in (None, *champion.manifest.classes)]
-            if not shared:
-                raise GuardError(f"{data} has none of the champion's classes to compare them on.")
-            if len(shared) < len(valid):
-                after = measured(candidate, shared)
-            _require_no_worse(compare(measured(champion, shared), after), current, tolerance)
+            _require_no_worse(_measure(champion, candidate, valid, foreign), current, tolerance)
         if champion_version() != current:
             raise GuardError("The champion changed meanwhile. Run the command again.")
         registry.set_registered_model_alias(name, ALIAS, version)
     console.out.print(f"models:/{name}@{ALIAS} is now version {version}.")
+
+
+def _measure(
+    champion: Guard, candidate: Guard, valid: list[Sample], foreign: dict[str, list[Sample]]
+) -> list[Figure]:
+    # The candidate may have learnt a new class. The old ones are what it must not lose.
+    new = set(candidate.manifest.classes) - set(champion.manifest.classes)
+    valid = [image for image in valid if image.label not in new]
+    both = [
+        evaluate(guard, valid, foreign, console.track, with_renditions=False)
+        for guard in (champion, candidate)
+    ]
+    before, after = (each.without(both[0].trained_on | both[1].trained_on) for each in both)
+    if not (after.valid and all(after.foreign.values())):
+        raise GuardError(
+            "Each data set needs images that neither model was trained on, and the valid ones "
+            "must be of the champion's classes."
+        )
+    return compare(before.summary(), after.summary())
 
 
 def _require_no_worse(figures: Sequence[Figure], current: str, tolerance: float) -> None:

@@ -38,24 +38,28 @@ class Recipe(BaseModel):
     beta: PositiveFloat
     margin: PositiveFloat
     width: Annotated[int, Field(ge=4, le=8192)]
+    distance_weight: Annotated[float, Field(ge=0)]
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
     @classmethod
     def load(cls, recipe: str, overrides: Mapping[str, object] | None = None) -> Self:
         """A built-in recipe by name, or a file, with the overrides that are not None."""
         given = {key: value for key, value in (overrides or {}).items() if value is not None}
+        settings = _settings(recipe)
         try:
-            loaded = cls.model_validate(_merged(_settings(recipe), given))
+            loaded = cls.model_validate(_merged(settings, given))
         except ValidationError as error:
             faults = "; ".join(_explained(fault) for fault in error.errors())
             raise GuardError(f"The recipe {recipe} is not valid: {faults}.") from error
-        if loaded.weights and not loaded.backbone:
-            raise GuardError(f"In the recipe {recipe}, the weights need a backbone. Name one.")
+        if loaded.backbone and not settings["backbone"]:
+            raise GuardError(f"The recipe {recipe} trains from scratch, and takes no backbone.")
+        if not loaded.backbone and (loaded.weights or loaded.precision == "int8"):
+            raise GuardError(f"In the recipe {recipe}, INT8 and weights need a backbone.")
         return loaded
 
 
 def _settings(recipe: str) -> dict[str, Any]:
-    """The keys of a recipe over those of its `base`, which is `accurate` unless it names one."""
+    """The keys of a recipe over those of its `base`, by default the one for its kind of network."""
     names = sorted(file.name.removesuffix(".yaml") for file in _BUILT_IN.iterdir())
     file = _BUILT_IN / f"{recipe}.yaml" if recipe in names else Path(recipe).expanduser()
     if not file.is_file():
@@ -68,14 +72,20 @@ def _settings(recipe: str) -> dict[str, Any]:
         raise GuardError(f'{recipe} is not a recipe. Write YAML lines such as "epochs: 20".')
     if recipe == "accurate":
         return settings
-    if (base := settings.pop("base", "accurate")) not in names:
+    if recipe in names:
+        return _settings("accurate") | settings
+    from_scratch = not settings.get("backbone", True)
+    if (base := settings.pop("base", "tiny" if from_scratch else "accurate")) not in names:
         raise GuardError(f"The base of {recipe} must be one of {names}, not {base!r}.")
-    return _merged(_settings(base), settings)
+    inherited = _settings(base)
+    if "backbone" in settings and from_scratch != (not inherited["backbone"]):
+        raise GuardError(f"The settings of {base} do not suit the backbone of {recipe}. Drop `base`.")
+    return _merged(inherited, settings)
 
 
 def _merged(base: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Another backbone does not inherit an image size that was chosen for the first."""
-    if changes.get("backbone", base["backbone"]) != base["backbone"]:
+    """Another network does not inherit an image size that was chosen for the first."""
+    if changes.get("backbone", base["backbone"]) != base["backbone"] or changes.get("weights"):
         base = base | {"image_size": None}
     return base | dict(changes)
 

@@ -7,6 +7,7 @@ from ood_guard import console
 from ood_guard.archive import write_archive
 from ood_guard.commands.evaluate import show_summary
 from ood_guard_training import plots, report, tracking
+from ood_guard_training.fingerprint import fingerprint
 from ood_guard_training.job import Job, Sources
 from ood_guard_training.pipeline import train
 
@@ -14,6 +15,7 @@ from ood_guard_training.pipeline import train
 def run_training(job: Job, sources: Sources, archive: Path, as_json: bool = False) -> None:
     name, page = archive.stem, archive.with_suffix(".html")
     settings = asdict(sources) | job.recipe.model_dump() | job.guarantee.model_dump()
+    settings["data_fingerprint"] = fingerprint(job)
     with tracking.start_run(name, settings) as run_id:
         outcome = train(job, name, run_id, console.track, tracking.log_epoch)
         findings = outcome.findings
@@ -25,7 +27,7 @@ def run_training(job: Job, sources: Sources, archive: Path, as_json: bool = Fals
         figures = plots.figures(findings.evaluation, [e.statistics for e in outcome.epochs])
         page.write_text(report.render(findings, figures), encoding="utf-8")
         summary = findings.evaluation.summary()
-        tracking.log_results(summary, figures, outcome.fingerprint)
+        tracking.log_results(summary, figures)
         uri = tracking.register(name, archive, page)
 
     console.list_skipped([*findings.skipped, *findings.evaluation.skipped])

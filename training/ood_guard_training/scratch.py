@@ -50,7 +50,7 @@ def train_from_scratch(corpus: Corpus, recipe: Recipe, watch: Watch, clean_pool:
 
     @torch.no_grad()
     def features(network: Network, images: Tensor) -> Tensor:
-        parts = (torch.from_numpy(cache.read(part)) for part in images.split(1024))
+        parts = (torch.from_numpy(cache.read(part)) for part in images.split(recipe.batch_size))
         return torch.cat([network.eval().features(pixels) for pixels in parts])
 
     lookalikes = roles.pool[:0]

@@ -33,6 +33,10 @@ class Split:
     """One image of each group, since copies would make the guarantee look surer than it is."""
     test: list[Member]
 
+    @property
+    def on_validation(self) -> bool:
+        return all(member.split == "val" for member in self.calibration)
+
 
 def require_images(images: int, classes: int, guarantee: Guarantee) -> None:
     needed = guarantee.minimum_images + max(_LEAST_TRAINING, classes)
@@ -50,11 +54,12 @@ def split_valid(members: Sequence[Member], guarantee: Guarantee, seed: int) -> S
     test = [member for member in members if member.split == "test"]
     usable = _without([member for member in members if member.split != "test"], test)
     validation = one_per_group(member for member in usable if member.split == "val")
-    labels = {member.label for member in usable}
-    trainable = {m.label for m in _without(usable, validation)}
-    if len(validation) >= guarantee.minimum_images and trainable == labels:
-        chosen = sorted(rng.permutation(len(validation))[:_MOST_CALIBRATION])
-        calibration = [validation[position] for position in chosen]
+    # A class that is only in the validation split has to be learnt from there.
+    trained = {member.label for member in _without(usable, validation)}
+    validation = _without(validation, [m for m in usable if m.label not in trained])
+    if len(validation) >= guarantee.minimum_images:
+        chosen = rng.permutation(len(validation))[: _calibration_size(len(validation), guarantee)]
+        calibration = [validation[position] for position in sorted(chosen)]
     else:
         calibration = _hold_out(usable, guarantee, rng)
     return Split(_without(usable, calibration), calibration, test)
@@ -84,10 +89,13 @@ def _hold_out(
     for part in by_class.values():
         offset = rng.random()
         places |= {member: (turn + offset) / (len(part) + 1) for turn, member in enumerate(part)}
-    count = min(_MOST_CALIBRATION, round(_CALIBRATION_SHARE * len(distinct)))
     guarantee.require(len(places))
-    chosen = sorted(places, key=places.__getitem__)[: max(count, guarantee.minimum_images)]
-    return sorted(chosen, key=lambda member: member.index)
+    count = _calibration_size(round(_CALIBRATION_SHARE * len(distinct)), guarantee)
+    return sorted(sorted(places, key=places.__getitem__)[:count], key=lambda member: member.index)
+
+
+def _calibration_size(wanted: int, guarantee: Guarantee) -> int:
+    return max(min(wanted, _MOST_CALIBRATION), guarantee.minimum_images)
 
 
 def _without(members: Iterable[Member], others: Iterable[Member]) -> list[Member]:

@@ -1,5 +1,6 @@
 """A training run in MLflow: settings, curves, figures, files, and a registered model version."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +13,10 @@ from matplotlib.figure import Figure
 import ood_guard
 import ood_guard_training
 from ood_guard.archive import worker_requirements
+from ood_guard.console import printable
 from ood_guard_training.registry import mlflow_errors
+
+logger = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -20,24 +24,29 @@ def start_run(name: str, settings: Mapping[str, object]) -> Iterator[str]:
     """Start a run, or join the one that `mlflow run` has started. Gives its id."""
     with mlflow_errors(), mlflow.start_run() as run:
         # `mlflow run` has logged its parameters as typed, and a second spelling would be an error.
-        mlflow.log_params({k: v for k, v in settings.items() if k not in run.data.params})
+        mlflow.log_params({k: printable(v) for k, v in settings.items() if k not in run.data.params})
         mlflow.set_tag("model", name)
         yield run.info.run_id
 
 
 def log_epoch(statistics: Mapping[str, float]) -> None:
     metrics = dict(statistics)
-    mlflow.log_metrics(metrics, step=int(metrics.pop("epoch")))
+    epoch = int(metrics.pop("epoch"))
+    try:
+        mlflow.log_metrics(metrics, step=epoch)
+    except mlflow.MlflowException as error:  # A gap in a curve is no reason to lose the model.
+        logger.warning("Epoch %d is not in MLflow: %.200s", epoch, error)
 
 
-def log_results(summary: dict[str, Any], figures: Mapping[str, Figure], fingerprint: str) -> None:
+def log_results(summary: dict[str, Any], figures: Mapping[str, Figure]) -> None:
     metrics = {name: summary[name] for name in ("accuracy", "id_accept_rate", "threshold")}
     metrics |= {f"id_accept_rate/{name}": rate for name, rate in summary["renditions"].items()}
     for name, results in summary["ood"].items():
-        key = re.sub(r"[^A-Za-z0-9_-]+", "_", name)[-100:]
+        key = re.sub(r"[^\w-]+", "_", name)[-100:]
+        while f"fpr95/{key}" in metrics:
+            key += "_"
         metrics |= {f"{figure}/{key}": value for figure, value in results.items()}
     mlflow.log_metrics(metrics)
-    mlflow.log_param("data_fingerprint", fingerprint)
     mlflow.set_tag("version", summary["version"])
     mlflow.log_dict(summary, "evaluation.json")
     for name, figure in figures.items():

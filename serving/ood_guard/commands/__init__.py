@@ -12,8 +12,8 @@ class DeviceName(StrEnum):
     cuda = "cuda"
 
 
-def _probability(value: float) -> float:
-    if not 0 < value < 1:
+def _probability(value: float | None) -> float | None:
+    if value is not None and not 0 < value < 1:
         raise typer.BadParameter("give a fraction between 0 and 1, such as 0.95.")
     return value
 
@@ -29,9 +29,9 @@ ForeignData = Annotated[
 ]
 Device = Annotated[DeviceName, typer.Option(help="Where the model runs.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON for programs.")]
-Tpr = Annotated[
-    float, typer.Option(callback=_probability, help="The share of valid images that must pass.")
-]
-Confidence = Annotated[
-    float, typer.Option(callback=_probability, help="How sure it must be that they do.")
-]
+_TPR = typer.Option(callback=_probability, help="The share of valid images that must pass.")
+_CONFIDENCE = typer.Option(callback=_probability, help="How sure it must be that they do.")
+Tpr = Annotated[float, _TPR]
+Confidence = Annotated[float, _CONFIDENCE]
+NewTpr = Annotated[float | None, _TPR]
+NewConfidence = Annotated[float | None, _CONFIDENCE]

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from ood_guard.commands import Confidence, Json, Model, Tpr, ValidData
+from ood_guard.commands import Json, Model, NewConfidence, NewTpr, ValidData
 from ood_guard.commands.inspect import show_model
 
 
@@ -11,11 +11,14 @@ def calibrate(
     model: Model,
     data: ValidData,
     out: Annotated[Path, typer.Option(help="The .mar file to write.")],
-    tpr: Tpr = 0.95,
-    confidence: Confidence = 0.95,
+    tpr: NewTpr = None,
+    confidence: NewConfidence = None,
     as_json: Json = False,
 ) -> None:
-    """Set a new threshold from valid images that the model was not trained on."""
+    """Set a new threshold from valid images that the model was not trained on.
+
+    The guarantee stays the model's own, unless --tpr or --confidence changes it.
+    """
     from ood_guard import console
     from ood_guard.archive import check_writable, write_archive
     from ood_guard.bundle import Bundle
@@ -26,8 +29,9 @@ def calibrate(
 
     bundle = Bundle.open(model)
     samples = first_split(read_dataset(data), "val")
-    check_writable(out)
-    guarantee = Guarantee(tpr=tpr, confidence=confidence)
+    check_writable(out := out.expanduser())
+    old = bundle.manifest.guarantee
+    guarantee = Guarantee(tpr=tpr or old.tpr, confidence=confidence or old.confidence)
     skipped: list[Skipped] = []
     try:
         bundle = recalibrate(bundle, samples, guarantee, skipped.append, console.track)

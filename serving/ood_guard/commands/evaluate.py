@@ -18,6 +18,8 @@ def evaluate(
     valid, foreign = evaluation.read_test_sets(data, ood or [])
     result = evaluation.evaluate(guard, valid, foreign, console.track)
     console.list_skipped(result.skipped)
+    for caveat in result.caveats():
+        console.err.print(caveat, style="yellow")
     if as_json:
         console.print_json(result.summary())
     else:

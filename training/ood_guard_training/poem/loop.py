@@ -12,8 +12,6 @@ from ood_guard_training.poem.miners import Candidates, Miner
 from ood_guard_training.poem.objectives import Objective, energy
 from ood_guard_training.poem.posterior import Posterior, with_intercept
 
-_SCORING_BATCH = 1024
-
 
 class Network(nn.Module):
     """`features` gives phi(x), and `head` the logits from that."""
@@ -142,7 +140,7 @@ class Poem:
 
     def _features(self, views: Tensor) -> Iterator[Tensor]:
         self.network.eval()
-        for part in views.split(_SCORING_BATCH):
+        for part in views.split(4 * self.schedule.batch_size):
             yield self.network.features(self.inputs(part)).float()
 
     def _prior(self) -> Posterior:

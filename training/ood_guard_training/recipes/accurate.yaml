@@ -20,3 +20,4 @@ class_loss: squared
 beta: 0.3
 margin: 5
 width: 2048
+distance_weight: 3

@@ -1,6 +1,7 @@
 # The default for images under 32 px: a small convolutional network from scratch.
 backbone: null
 image_size: null
+precision: float32
 
 views: 4
 crop: 0.85
