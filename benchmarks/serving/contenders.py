@@ -84,7 +84,8 @@ def stock_torchserve(model: str, folder: Path) -> Iterator[Server]:
     )
     command = [PROGRAMS / "torchserve", "--start", "--foreground", "--ncs", "--disable-token-auth"]
     command += ["--model-store", folder, "--models", "stock.mar"]
-    with _started(command, temporary, folder, f"{address}/predictions/stock") as server:
+    env = temporary | {"OMP_NUM_THREADS": "1"}  # Or its workers fight over the cores.
+    with _started(command, env, folder, f"{address}/predictions/stock") as server:
         yield server
 
 

@@ -96,11 +96,14 @@ class Launch:
         package = Path(spec.origin).parent
         # A ceiling that a queue full of the largest requests reaches. Small ones stay far below.
         held = self.settings.queue + 3 * self.workers * self._batch
-        heap = 128 + held * MAX_REQUEST_BYTES * 5 // 4 // 2**20
+        heap = 256 + held * MAX_REQUEST_BYTES * 5 // 4 // 2**20
         return [
             self.java,
-            *("-Xms32m", f"-Xmx{heap}m", "-Xmn16m", "-XX:+UseSerialGC", "-XX:-UsePerfData"),
-            "-XX:TieredStopAtLevel=1",
+            *("-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xms192m", f"-Xmx{heap}m"),
+            # Room for phone photos to die young. With less, collecting takes a sixth of their time.
+            *("-Xmn96m", "-XX:SurvivorRatio=2"),
+            # The quick compiler only, and early: the optimising one takes a core from the workers.
+            *("-XX:TieredStopAtLevel=1", "-XX:CompileThresholdScaling=0.05"),
             # Below two, which is the default on two cores, Java starts a thread for each request.
             f"-Djava.util.concurrent.ForkJoinPool.common.parallelism={max(2, self.workers)}",
             # Lets Netty manage its own buffers. The JVM's way stalls all connections when full.
