@@ -2,7 +2,8 @@
 
     python benchmarks/training.py DATA [--times 10] [--peer] [options of train ...]
 
-Give paths in full. `--times` first multiplies the class folders in DATA, with distinct crops and mirror images.
+`--times` first multiplies the class folders in DATA, with distinct crops and mirror images.
+The options of `train` need absolute paths.
 """
 
 import argparse

@@ -37,7 +37,9 @@ def group_copies(thumbnails: Sequence[Pixels], tolerance: float) -> NDArray[np.i
     _, first, inverse = np.unique(flat.view(f"V{flat.shape[1]}").ravel(), True, True)
     distinct = flat[first]
     # Averaging never enlarges a difference, so copies are neighbours among these 16 averages too.
-    coarse = distinct.reshape(-1, 4, _SIDE // 4, 4, 3 * _SIDE // 4).mean(axis=(2, 4)).reshape(-1, 16)
+    coarse = (
+        distinct.reshape(-1, 4, _SIDE // 4, 4, 3 * _SIDE // 4).mean(axis=(2, 4)).reshape(-1, 16)
+    )
     gaps, others = KDTree(coarse).query(coarse, _NEIGHBOURS, distance_upper_bound=4 * tolerance)
     pairs = np.column_stack([np.isfinite(gaps).nonzero()[0], others[np.isfinite(gaps)]])
     parts = []

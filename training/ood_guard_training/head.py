@@ -6,7 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from ood_guard_training.fitting import run_poem
-from ood_guard_training.kernel import KernelHead, Likeness, PreconditionedSGD, second_moment, spread_of
+from ood_guard_training.kernel import (
+    KernelHead,
+    Likeness,
+    PreconditionedSGD,
+    second_moment,
+    spread_of,
+)
 from ood_guard_training.poem.data import Roles
 from ood_guard_training.poem.loop import Epoch, Network
 from ood_guard_training.recipe import Recipe
@@ -50,7 +56,9 @@ class HeadTrainer:
         sizes = self._roles.labels[self._roles.valid].bincount().double()
         gains = (sizes.quantile(0.5) / sizes).clamp(min=1).float() ** _SMALL_CLASS_POWER
         weights = self._whitening @ self._layer.weight.data.T * gains
-        return KernelHead(self._likeness, weights, self._valid_anchors, self._recipe.distance_weight)
+        return KernelHead(
+            self._likeness, weights, self._valid_anchors, self._recipe.distance_weight
+        )
 
 
 def _choose_anchors(roles: Roles, count: int, seed: int) -> Tensor:

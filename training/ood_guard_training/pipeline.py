@@ -87,7 +87,9 @@ def train(
         mined=mined,
         lookalikes=[cache.samples[image] for image in trained.lookalikes.tolist()],
         skipped=job.skipped + cache.skipped,
-        notes=corpus.notes + trained.notes + (evaluation.caveats() if job.foreign else [_FLATTERING]),
+        notes=corpus.notes
+        + trained.notes
+        + (evaluation.caveats() if job.foreign else [_FLATTERING]),
         seconds=time.monotonic() - started,
     )
     return Outcome(bundle, findings, epochs)

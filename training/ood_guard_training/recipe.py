@@ -79,7 +79,9 @@ def _settings(recipe: str) -> dict[str, Any]:
         raise GuardError(f"The base of {recipe} must be one of {names}, not {base!r}.")
     inherited = _settings(base)
     if "backbone" in settings and from_scratch != (not inherited["backbone"]):
-        raise GuardError(f"The settings of {base} do not suit the backbone of {recipe}. Drop `base`.")
+        raise GuardError(
+            f"The settings of {base} do not suit the backbone of {recipe}. Drop `base`."
+        )
     return _merged(inherited, settings)
 
 

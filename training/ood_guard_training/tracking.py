@@ -24,7 +24,9 @@ def start_run(name: str, settings: Mapping[str, object]) -> Iterator[str]:
     """Start a run, or join the one that `mlflow run` has started. Gives its id."""
     with mlflow_errors(), mlflow.start_run() as run:
         # `mlflow run` has logged its parameters as typed, and a second spelling would be an error.
-        mlflow.log_params({k: printable(v) for k, v in settings.items() if k not in run.data.params})
+        mlflow.log_params(
+            {k: printable(v) for k, v in settings.items() if k not in run.data.params}
+        )
         mlflow.set_tag("model", name)
         yield run.info.run_id
 
