@@ -148,7 +148,9 @@ class Bundle:
         folder.mkdir(parents=True)
         for name in self.manifest.checksums:
             (folder / name).write_bytes(self.read(name))
-        (folder / MANIFEST).write_text(self.manifest.model_dump_json(), encoding="utf-8")
+        # Defaults of keys that an older model lacks would change its version hash.
+        manifest = self.manifest.model_dump_json(exclude_unset=True)
+        (folder / MANIFEST).write_text(manifest, encoding="utf-8")
 
 
 def graph_file(precision: Precision) -> str:

@@ -81,8 +81,9 @@ class Runtime:
                 if isinstance(pixels, ImageError):
                     yield pixels
                 else:
-                    yield {name: all_[start : start + len(pixels)] for name, all_ in outputs.items()}
-                    start += len(pixels)
+                    rows = slice(start, start + len(pixels))
+                    yield {name: values[rows] for name, values in outputs.items()}
+                    start = rows.stop
 
     def _session(self, threads: int) -> ort.InferenceSession:
         with self._lock:

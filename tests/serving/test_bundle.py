@@ -11,7 +11,7 @@ from sklearn.datasets import load_digits
 
 from ood_guard import Guard, GuardError
 from ood_guard.archive import write_archive
-from ood_guard.bundle import Bundle
+from ood_guard.bundle import Bundle, _version
 
 STORED = Path(__file__).parent / "stored_models"
 
@@ -71,3 +71,12 @@ def test_writing_under_the_same_name_keeps_the_earlier_model(digits_model, archi
     assert kept.read_bytes() == archive.read_bytes()
     assert Bundle.open(target).manifest == Bundle.open(digits_model).manifest
     assert sorted(path.name for path in tmp_path.iterdir()) == ["guard.mar", "previous"]
+
+
+def test_a_manifest_without_an_optional_key_survives_being_written_again(tmp_path):
+    file = shutil.copytree(STORED / "format-1", tmp_path / "old") / "manifest.json"
+    fields = json.loads(file.read_text())
+    del fields["run_id"], fields["variants"][0]["probe_features"]
+    file.write_text(json.dumps(fields | {"version": _version(fields)}))
+    Bundle.open(tmp_path / "old").write(tmp_path / "new")
+    assert Bundle.open(tmp_path / "new").manifest == Bundle.open(tmp_path / "old").manifest
