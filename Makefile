@@ -2,6 +2,9 @@ VENV ?= .venv
 PYTHON ?= python3
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
+# It asserts how long training takes, so it runs alone.
+TIMED := tests/end_to_end/test_photos.py
+export PATH := $(abspath $(BIN)):$(PATH)
 
 .PHONY: demo test lint setup image-test
 
@@ -9,7 +12,8 @@ demo: setup  ## Train on digits, serve, and ask about two images
 	$(BIN)/ood-guard demo
 
 test: setup  ## All tests; those on real photos need OOD_GUARD_TEST_DATA
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore $(TIMED)
+	$(BIN)/pytest $(TIMED)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -23,7 +27,7 @@ setup: $(INSTALLED)
 $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || sh scripts/install.sh venv
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[train,dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[train,dev]'
 	@touch $@
 
 image-test: setup  ## Build the CPU image and serve from it; needs root, buildah and mmdebstrap

@@ -29,7 +29,7 @@ def multiply(data: Path, times: int, target: Path) -> None:
         (target / sample.label).mkdir(parents=True, exist_ok=True)
         for copy in range(times):
             borders = rng.uniform(0, 0.2, 4) * np.tile(picture.size, 2)
-            crop = ImageOps.crop(picture, tuple(borders.astype(int)))
+            crop = ImageOps.crop(picture, tuple(borders.astype(int).tolist()))
             crop = ImageOps.mirror(crop) if copy % 2 else crop
             crop.save(target / sample.label / f"{number}-{copy}.jpg", quality=90)
 

@@ -88,8 +88,8 @@ def _graphs(
         labels,
     )
     if cost.acceptable:
-        return both, [f"{cost}, so it ships beside float32."]
-    return {"float32": exact}, [f"{cost}, so only float32 ships."]
+        return both, [f"{cost}. That is within chance and half a point, so INT8 ships."]
+    return {"float32": exact}, [f"{cost}. That is too much, so only float32 ships."]
 
 
 def _features(
