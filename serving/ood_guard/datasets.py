@@ -4,10 +4,12 @@ import logging
 import os
 import unicodedata
 from collections.abc import Callable, Iterator
-from functools import partial
+from difflib import get_close_matches
+from functools import cache, partial
+from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 
-from ood_guard.arrays import read_npy, read_npz
+from ood_guard.arrays import is_batch, read_batches, read_npy, read_npz
 from ood_guard.errors import GuardError
 from ood_guard.images import is_image
 from ood_guard.samples import SPLITS, Sample, class_name
@@ -32,13 +34,15 @@ _IMAGE_SUFFIXES = {
 
 
 def read_dataset(data: str | os.PathLike[str]) -> list[Sample]:
-    """The images of a folder, table or array file, or one image, in a fixed order."""
+    """The images of a folder, table, array file or standard set, or one image, in fixed order."""
     given = os.path.expanduser(data)  # noqa: PTH111 - Path would respell "./photo.jpg"
     path = Path(given)
     try:
-        if not given or not path.exists():
-            raise GuardError(f"{given} does not exist. Check the path; this is {Path.cwd()}.")
-        if path.is_dir():
+        if is_standard_set(given):
+            samples: list[Sample] = _standard_sets()[given].load()()
+        elif not given or not path.exists():
+            raise _missing(given)
+        elif path.is_dir():
             samples = _read_folder(given)
         elif reader := _READERS.get(path.suffix.lower()):
             samples = reader(path)
@@ -52,6 +56,23 @@ def read_dataset(data: str | os.PathLike[str]) -> list[Sample]:
         raise GuardError(f"{given} holds no images.{hint}")
     _note_lookalikes({sample.label for sample in samples if sample.label})
     return samples
+
+
+def is_standard_set(data: str) -> bool:
+    """Whether this is a name such as "cifar10". A file or folder of that name comes first."""
+    return not os.path.lexists(data) and data in _standard_sets().names
+
+
+@cache
+def _standard_sets() -> EntryPoints:
+    """Training supplies them. Listing them imports nothing."""
+    return entry_points(group="ood_guard.datasets")
+
+
+def _missing(given: str) -> GuardError:
+    close = get_close_matches(given.lower(), _standard_sets().names - {given}, n=1, cutoff=0.85)
+    hint = f" For the standard set, write {close[0]}." if close else ""
+    return GuardError(f"{given} does not exist. Check the path; this is {Path.cwd()}.{hint}")
 
 
 def _note_lookalikes(labels: set[str]) -> None:
@@ -69,15 +90,18 @@ def _read_folder(root: str) -> list[Sample]:
         for parts in files
         if Path(parts[-1]).suffix.lower() in _IMAGE_SUFFIXES or is_image(Path(root, *parts))
     ]
-    shards = [Path(root, *parts) for parts in files if parts[-1].lower().endswith(".parquet")]
-    # A Hugging Face download may have a cover picture, and a folder of photos a table of notes.
-    if shards and len(images) <= len(shards):
-        if images:
-            message = "Reading the Parquet files in %s, not the %d image file(s) beside them."
-            logger.warning(message, root, len(images))
-        return read_parquet(*shards)
-    if shards:
-        logger.warning("Reading the image files in %s, not the Parquet files beside them.", root)
+    tables = [Path(root, *parts) for parts in files if parts[-1].lower().endswith(".parquet")]
+    batches = [Path(root, *parts) for parts in files if is_batch(parts[-1])]
+    for kind, shards, read in ("Parquet", tables, read_parquet), (".npz", batches, read_batches):
+        # A download may have a cover picture, and a folder of photos a table of notes.
+        if shards and len(images) <= len(shards):
+            if images:
+                message = "Reading the %s files in %s, not the %d image file(s) beside them."
+                logger.warning(message, kind, root, len(images))
+            return read(*shards)
+        if shards:
+            message = "Reading the image files in %s, not the %s files beside them."
+            logger.warning(message, root, kind)
 
     has_splits = _has_splits(root, images)
     samples = []

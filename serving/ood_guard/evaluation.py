@@ -8,7 +8,7 @@ from typing import Any
 
 from ood_guard.bundle import TRAINED_ON
 from ood_guard.calibration import digest
-from ood_guard.datasets import read_dataset
+from ood_guard.datasets import is_standard_set, read_dataset
 from ood_guard.detection import detection
 from ood_guard.errors import GuardError, ImageError
 from ood_guard.guard import Guard, Verdict
@@ -81,7 +81,13 @@ def read_foreign_sets(paths: Sequence[str]) -> dict[str, list[Sample]]:
     """Each set under its file or folder name, or under its whole path if names collide."""
     names = [Path(path).resolve().stem for path in paths]
     keys = names if len(set(names)) == len(names) else paths
-    return {key: read_dataset(path) for key, path in zip(keys, paths, strict=True)}
+    return {key: read_foreign(path) for key, path in zip(keys, paths, strict=True)}
+
+
+def read_foreign(data: str) -> list[Sample]:
+    """All of a user's own set, but of a standard set the test split, as papers report it."""
+    samples = read_dataset(data)
+    return first_split(samples, "test") if is_standard_set(data) else samples
 
 
 def read_test_sets(data: str, ood: Sequence[str]) -> tuple[list[Sample], dict[str, list[Sample]]]:

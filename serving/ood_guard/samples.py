@@ -25,10 +25,16 @@ SPLITS = {
 class Sample:
     """One image, not yet read."""
 
-    name: str
+    origin: str
     read: Callable[[], ImageSource]
     label: str | None = None
     split: str | None = None
+    row: int | None = None
+    """Its place in an array. A million rows share one origin, instead of a name each."""
+
+    @property
+    def name(self) -> str:
+        return self.origin if self.row is None else f"{self.origin}[{self.row}]"
 
 
 @dataclass(frozen=True)

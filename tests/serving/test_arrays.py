@@ -1,4 +1,5 @@
 import tracemalloc
+import zipfile
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from ood_guard.images import decode
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (4, 6, 8, 3), dtype=np.uint8)
 GREY = IMAGES[..., 0]
+SQUARES = IMAGES[:, :, :6]
 
 
 @pytest.fixture
@@ -65,6 +67,8 @@ def test_labels_under_another_name_are_pointed_out(npz, caplog):
     ("arrays", "message"),
     [
         ({"x": IMAGES}, r"no array named 'images', only \['x'\]"),
+        ({"data": IMAGES}, "no array named 'images'"),
+        ({"data": IMAGES.reshape(4, -1)}, "no array named 'images'"),
         ({"images": IMAGES[:0]}, "holds no images"),
         ({"images": IMAGES.reshape(4, -1)}, r"shape \(4, 144\); expected N x H x W x 3"),
         ({"images": np.zeros((2, 8, 8, 5))}, "expected N x H x W x 3"),
@@ -110,3 +114,63 @@ def test_images_are_not_loaded_into_memory(tmp_path):
     tracemalloc.stop()
     assert peak < 2_000_000
     assert (samples[-1].read() == 7).all()
+
+
+@pytest.fixture
+def in_place(monkeypatch):
+    """Small arrays are treated as large ones, and unpacking fails."""
+    monkeypatch.setattr("ood_guard.arrays._ALWAYS_UNPACKED_BYTES", 0)
+    monkeypatch.delattr(zipfile.ZipFile, "extract")
+
+
+@pytest.mark.parametrize("stored", [IMAGES, IMAGES / 255, np.asfortranarray(IMAGES)])
+def test_a_large_uncompressed_array_is_read_in_place(tmp_path, in_place, stored):
+    np.savez(tmp_path / "set.npz", labels=list("abba"), images=stored)
+    samples = read_dataset(tmp_path / "set.npz")
+    assert np.array_equal(pixels(samples), IMAGES)
+    assert [sample.label for sample in samples] == list("abba")
+
+
+def test_objects_and_short_arrays_are_not_read_in_place(tmp_path, in_place):
+    np.savez(tmp_path / "objects.npz", images=IMAGES.astype(object))
+    np.save(tmp_path / "whole.npy", IMAGES)
+    with zipfile.ZipFile(tmp_path / "short.npz", "w") as archive:
+        archive.writestr("images.npy", (tmp_path / "whole.npy").read_bytes()[:-1])
+    for name in ("objects.npz", "short.npz"):
+        with pytest.raises(GuardError, match="not a whole array of numbers"):
+            read_dataset(tmp_path / name)
+
+
+def save_batch(path, images, labels):
+    rows = np.concatenate([images[..., colour].reshape(len(images), -1) for colour in range(3)], 1)
+    path.parent.mkdir(exist_ok=True)
+    np.savez(path, data=rows, labels=labels, mean=rows.mean(axis=0))
+
+
+def test_a_batch_of_downsampled_imagenet(tmp_path, in_place):
+    save_batch(tmp_path / "val_data.npz", SQUARES, [1, 1000, 7, 1])
+    samples = read_dataset(tmp_path / "val_data.npz")
+    assert np.array_equal(pixels(samples), SQUARES)
+    assert [sample.label for sample in samples] == ["1", "1000", "7", "1"]
+
+
+def test_a_folder_of_batches_is_read_in_their_order(tmp_path):
+    names = ["b/train_data_batch_1", "b/train_data_batch_2", "a/train_data_batch_10", "val_data"]
+    for index, name in enumerate(names):
+        save_batch(tmp_path / name, SQUARES[index : index + 1], [index + 1])
+    np.savez(tmp_path / "other.npz", images=IMAGES)
+    samples = read_dataset(tmp_path)
+    assert np.array_equal(pixels(samples), SQUARES)
+    assert [sample.name for sample in samples] == [f"{tmp_path / name}.npz[0]" for name in names]
+    assert [sample.split for sample in samples] == ["train", "train", "train", "val"]
+
+
+def test_a_sample_of_a_pool_takes_little_memory(tmp_path):
+    count = 10_000
+    save_batch(tmp_path / "val_data.npz", np.zeros((count, 8, 8, 3), np.uint8), [1000] * count)
+    read_dataset(tmp_path)  # Imports are not what is measured.
+    tracemalloc.start()
+    samples = read_dataset(tmp_path)
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept / len(samples) < 200
