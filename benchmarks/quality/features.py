@@ -74,11 +74,11 @@ class Features:
 
     def views(self, name: str, precision: str) -> torch.Tensor:
         """Images x views x width."""
-        area = self.recipe.crop / (2 if name in OUTLIER_SETS else 1)
+        areas = self.recipe.pool_areas if name in OUTLIER_SETS else self.recipe.valid_areas
 
         def pixels(index: int, sample: Sample) -> Pixels:
             rng = np.random.default_rng(index)
-            return views(sample.read(), self.preprocessing, self.recipe.views, area, rng)[1:]
+            return views(sample.read(), self.preprocessing, self.recipe, areas, rng)[1:]
 
         others = self._features(name, "views", precision, pixels)
         return torch.cat([self.as_given(name, precision)[:, None], others], dim=1)
@@ -95,7 +95,7 @@ class Features:
     def groups(self, name: str) -> list[int]:
         def find() -> np.ndarray:
             pixels = parallel_map(lambda s: self.preprocessing.pixels(s.read()), self.samples(name))
-            thumbnails = list(map(thumbnail, pixels))
+            thumbnails = np.stack(list(map(thumbnail, pixels)))
             return group_copies(thumbnails, copy_tolerance(thumbnails))
 
         return self._kept(f"{name}-groups", find).tolist()

@@ -25,7 +25,7 @@ from ood_guard.parallel import parallel_map
 from ood_guard.renditions import RENDITIONS
 from ood_guard.threshold import Guarantee
 from ood_guard_training.head import HeadTrainer
-from ood_guard_training.lookalikes import without_lookalikes
+from ood_guard_training.lookalikes import find_lookalikes
 from ood_guard_training.poem.data import Roles
 from ood_guard_training.poem.objectives import energy
 from ood_guard_training.recipe import Recipe
@@ -50,7 +50,7 @@ class Task:
         )
         groups = features.groups(self.train_set)
         members = [Member(i, sample.label, groups[i]) for i, sample in enumerate(samples)]
-        split = split_valid(members, Guarantee(), seed)
+        split = split_valid(members, Guarantee(), seed, self.recipe.calibration_size)
         self.train = torch.tensor([member.index for member in split.train])
         self.calibration = torch.tensor([member.index for member in split.calibration])
 
@@ -94,9 +94,9 @@ class Task:
         features = torch.cat([valid[images], outliers])
         own, pool = torch.arange(len(features)).split([len(images), len(outliers)])
         roles = Roles(torch.cat([labels, torch.full_like(pool, -1)]), own, pool, pool[:0])
-        roles, _ = without_lookalikes(roles, features[own, 0], features[pool, 0])
+        roles = roles.without(find_lookalikes(own, pool, lambda some: [features[some, 0]]))
         trainer = HeadTrainer(features, roles, self.recipe.model_copy(update=changes))
-        deque(trainer.run(), maxlen=0)
+        deque(trainer.loop().run(), maxlen=0)
         return trainer.head()
 
     def far_sets(self, precision: str) -> dict[str, Tensor]:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from rich import box
@@ -47,6 +48,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, allow_nan=False))
+
+
+def wrote(archive: Path, kept: Path | None) -> None:
+    err.print(f"Wrote {archive}." + (f" The earlier model is now {kept}." if kept else ""))
 
 
 def list_skipped(skipped: Sequence[Skipped]) -> None:

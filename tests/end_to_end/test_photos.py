@@ -95,7 +95,7 @@ def test_the_three_miners_select_clearly_different_outliers(guard, shared_data):
         trainer = HeadTrainer(
             features, roles, Recipe.load("accurate", {"miner": miner, "views": 1})
         )
-        return [set(epoch.mined[:, 0].tolist()) for epoch in trainer.run()]
+        return [set(epoch.mined[:, 0].tolist()) for epoch in trainer.loop().run()]
 
     for one, other in itertools.combinations(map(selections, ("thompson", "greedy", "random")), 2):
         assert fmean(len(a & b) / len(a | b) for a, b in zip(one, other, strict=True)) < 0.5

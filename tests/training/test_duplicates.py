@@ -7,7 +7,7 @@ from ood_guard_training.duplicates import copy_tolerance, group_copies, thumbnai
 
 
 def groups_of(images):
-    thumbnails = [thumbnail(Preprocessing(size=168).pixels(image)) for image in images]
+    thumbnails = np.stack([thumbnail(Preprocessing(size=168).pixels(image)) for image in images])
     return group_copies(thumbnails, copy_tolerance(thumbnails))
 
 

@@ -8,7 +8,7 @@ import torch
 from ood_guard.detection import detection
 from ood_guard_training.head import HeadTrainer
 from ood_guard_training.kernel import Likeness, held_out_scores, spread_of
-from ood_guard_training.lookalikes import without_lookalikes
+from ood_guard_training.lookalikes import find_lookalikes
 from ood_guard_training.own_classifier import Guarded, class_order
 from ood_guard_training.poem.data import Roles
 from ood_guard_training.poem.objectives import energy
@@ -36,7 +36,7 @@ def with_roles(labels, pool, known=CENTRES[:0]):
 
 def trained(features, roles):
     trainer = HeadTrainer(features[:, None], roles, Recipe.load("accurate", {"views": 1}))
-    list(trainer.run())
+    list(trainer.loop().run())
     return trainer.head()
 
 
@@ -81,7 +81,8 @@ def test_lookalikes_are_left_out_and_a_clean_pool_is_kept_whole():
     strays, foreign = around(CENTRES[torch.arange(20) % 3]), torch.randn(380, 32)
     for pool, expected in ((torch.cat([strays, foreign]), range(300, 320)), (foreign, [])):
         features, roles = with_roles(torch.arange(300) % 3, pool)
-        cleaned, left_out = without_lookalikes(roles, features[roles.valid], pool)
+        left_out = find_lookalikes(roles.valid, roles.pool, lambda i, f=features: f[i].split(50))
+        cleaned = roles.without(left_out)
         assert set(left_out.tolist()) <= set(expected)
         assert len(left_out) >= 0.9 * len(expected)
         assert sorted(cleaned.pool.tolist() + left_out.tolist()) == roles.pool.tolist()

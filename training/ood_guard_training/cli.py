@@ -40,7 +40,9 @@ def train(
         list[str] | None, _option("Confirmed foreign images, always trained on. May be repeated.")
     ] = None,
     ood: ForeignData = None,
-    recipe: Annotated[str | None, _option("accurate, fast, tiny, or a YAML file.")] = None,
+    recipe: Annotated[
+        str | None, _option("accurate, fast, tiny, cifar, ..., or a YAML file.")
+    ] = None,
     backbone: Annotated[str | None, _option("A timm model name.")] = None,
     weights: Annotated[str | None, _option("Your own checkpoint of --backbone.")] = None,
     image_size: Annotated[int | None, _option("The side of the model's input, in pixels.")] = None,
@@ -54,6 +56,9 @@ def train(
     seed: Annotated[int | None, _option("The same seed gives the same model. Default: 0.")] = None,
     name: Name = "guard",
     out: Out = Path("model_store"),
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with the unfinished run of these options.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Train a guard with POEM, calibrate it, and write OUT/NAME.mar and a report."""
@@ -78,7 +83,7 @@ def train(
 
     from ood_guard_training.run import run_training
 
-    run_training(job, sources, archive, as_json)
+    run_training(job, sources, archive, as_json, resume)
 
 
 @app.command()

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from ood_guard.parallel import chunks, parallel_map
 from ood_guard.progress import Track
 from ood_guard.samples import Sample
 from ood_guard_training.cache import ImageCache
-from ood_guard_training.duplicates import copy_tolerance, group_copies
+from ood_guard_training.duplicates import Originals, copy_tolerance, group_copies
 from ood_guard_training.job import Job, require_classes
 from ood_guard_training.poem.data import Roles
 from ood_guard_training.splits import Member, one_per_group, split_valid
@@ -28,40 +29,44 @@ class Corpus:
     test: list[Sample]
     held_out_outliers: list[Sample]
     """A tenth of the pool, to measure on when the user gives no foreign set."""
+    has_own_pool: bool
     notes: list[str]
 
 
 def gather(job: Job, cache: ImageCache, track: Track) -> Corpus:
     recipe, samples = job.recipe, cache.samples
     rng = np.random.default_rng(recipe.seed)
-    valid = cache.add(job.valid, recipe.crop, "Reading images", track)
+    valid = cache.add(job.valid, recipe.valid_areas, "Reading images", track)
     require_classes(samples)
     some = [job.pool[i] for i in sorted(rng.permutation(len(job.pool))[: recipe.pool_size])]
-    pool = cache.add(some, recipe.crop / 2, "Reading outliers", track)
-    known = cache.add(job.known, recipe.crop, "Reading known foreign", track)
+    pool = cache.add(some, recipe.pool_areas, "Reading outliers", track)
+    known = cache.add(job.known, recipe.valid_areas, "Reading known foreign", track)
 
-    groups = group_copies(cache.thumbnails, copy_tolerance(cache.thumbnails[: len(valid)])).tolist()
+    thumbnails = cache.thumbnails(valid + known)
+    tolerance = copy_tolerance(thumbnails[: len(valid)])
+    groups = group_copies(thumbnails, tolerance).tolist()
     # Where a picture is both labelled and confirmed as foreign, the confirmation wins.
-    foreign = {groups[i] for i in known}
+    foreign = set(groups[len(valid) :])
     members = [Member(i, str(samples[i].label), groups[i], samples[i].split) for i in valid]
-    split = split_valid([m for m in members if m.group not in foreign], job.guarantee, recipe.seed)
+    members = [member for member in members if member.group not in foreign]
+    split = split_valid(members, job.guarantee, recipe.seed, recipe.calibration_size)
     classes = require_classes([samples[member.index] for member in split.train + split.test])
     train = list({(cache.digests[m.index], m.label): m.index for m in split.train}.values())
-    own = set(groups[: len(valid)])
+    own = _copies_in(pool, Originals(thumbnails[: len(valid)], tolerance), cache)
     unused = {
         "valid images are copies of others, or of known foreign ones": (
             len(valid) - len(train) - len(split.calibration) - len(split.test)
         ),
-        "outliers are copies of valid images": sum(groups[i] in own for i in pool),
+        "outliers are copies of valid images": len(own),
         "outliers are beyond the recipe's pool_size": len(job.pool) - len(some),
     }
-    pool = list({groups[i]: i for i in pool if groups[i] not in own}.values())
+    pool = list({cache.digests[i]: i for i in pool if i not in own}.values())
 
     # Valid images taken apart teach a new network shapes. A pretrained one knows them.
     parts = [] if recipe.backbone else list(cache.read(rng.permutation(train)[:1000]))
     side = max(32, cache.preprocessing.source_size * 3 // 2)
     made = synthetic_pool(recipe.synthetic, side, parts, recipe.seed)
-    synthetic = cache.add(made, recipe.crop / 2, "Drawing outliers", track)
+    synthetic = cache.add(made, recipe.pool_areas, "Drawing outliers", track)
     held_out = [] if job.foreign else (pool[9::10] or synthetic[9::10])[:_MOST_HELD_OUT]
     pool = sorted({*pool, *synthetic} - set(held_out))
 
@@ -78,5 +83,13 @@ def gather(job: Job, cache: ImageCache, track: Track) -> Corpus:
         calibration=[samples[member.index] for member in split.calibration],
         test=[samples[member.index] for member in split.test],
         held_out_outliers=[samples[i] for i in held_out],
+        has_own_pool=bool(job.pool),
         notes=notes,
     )
+
+
+def _copies_in(pool: list[int], originals: Originals, cache: ImageCache) -> set[int]:
+    def among(images: list[int]) -> list[int]:
+        return [images[at] for at in originals.copies(cache.thumbnails(images))[:, 0]]
+
+    return {image for part in parallel_map(among, chunks(pool, 4096)) for image in part}

@@ -1,7 +1,5 @@
 """Copies of one picture, also when they were resized or saved in another format."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -13,6 +11,7 @@ from scipy.spatial.distance import pdist
 from ood_guard.images import Pixels
 
 _SIDE = 16
+THUMBNAIL_SHAPE = (_SIDE, _SIDE, 3)
 # Root-mean-square differences of thumbnails, in grey levels. Saving a photo again changes 1 to 3.
 _MOST = 6.0
 _SHARE_OF_CLOSE = 0.25
@@ -23,7 +22,7 @@ def thumbnail(pixels: Pixels) -> Pixels:
     return np.asarray(Image.fromarray(pixels).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
 
 
-def copy_tolerance(thumbnails: Sequence[Pixels]) -> float:
+def copy_tolerance(thumbnails: Pixels) -> float:
     """Tighter where many pictures are much alike, as those of a few fixed cameras are."""
     some = np.reshape(thumbnails[:: 1 + len(thumbnails) // 200], (-1, 3 * _SIDE**2))
     differences = pdist(some) / np.sqrt(some.shape[1])
@@ -31,21 +30,37 @@ def copy_tolerance(thumbnails: Sequence[Pixels]) -> float:
     return min(_MOST, _SHARE_OF_CLOSE * float(close))
 
 
-def group_copies(thumbnails: Sequence[Pixels], tolerance: float) -> NDArray[np.int64]:
+class Originals:
+    """Thumbnails, among which to look for those of other pictures."""
+
+    def __init__(self, thumbnails: Pixels, tolerance: float) -> None:
+        self._flat = thumbnails.reshape(len(thumbnails), -1)
+        self._tree = KDTree(_coarse(thumbnails))
+        self._tolerance = tolerance
+
+    def copies(self, thumbnails: Pixels) -> NDArray[np.int64]:
+        """Rows of two positions: a thumbnail's, and that of an original which it is a copy of."""
+        reach, flat = 4 * self._tolerance + 1e-6, thumbnails.reshape(len(thumbnails), -1)
+        gaps, near = self._tree.query(_coarse(thumbnails), _NEIGHBOURS, distance_upper_bound=reach)
+        pairs = np.column_stack([np.isfinite(gaps).nonzero()[0], near[np.isfinite(gaps)]])
+        parts = []
+        for part in np.array_split(pairs, 1 + len(pairs) // 10_000):
+            differences = flat[part[:, 0]].astype(np.float32) - self._flat[part[:, 1]]
+            parts.append(part[np.square(differences).mean(axis=1) <= self._tolerance**2])
+        return np.concatenate(parts)
+
+
+def group_copies(thumbnails: Pixels, tolerance: float) -> NDArray[np.int64]:
     """A group number for each thumbnail. Copies share theirs."""
-    flat = np.stack(thumbnails).reshape(len(thumbnails), -1)
+    flat = thumbnails.reshape(len(thumbnails), -1)
     _, first, inverse = np.unique(flat.view(f"V{flat.shape[1]}").ravel(), True, True)
-    distinct = flat[first]
-    # Averaging never enlarges a difference, so copies are neighbours among these 16 averages too.
-    coarse = (
-        distinct.reshape(-1, 4, _SIDE // 4, 4, 3 * _SIDE // 4).mean(axis=(2, 4)).reshape(-1, 16)
-    )
-    gaps, others = KDTree(coarse).query(coarse, _NEIGHBOURS, distance_upper_bound=4 * tolerance)
-    pairs = np.column_stack([np.isfinite(gaps).nonzero()[0], others[np.isfinite(gaps)]])
-    parts = []
-    for part in np.array_split(pairs, 1 + len(pairs) // 10_000):
-        differences = distinct[part[:, 0]].astype(np.float32) - distinct[part[:, 1]]
-        parts.append(part[np.square(differences).mean(axis=1) <= tolerance**2])
-    copies = np.concatenate(parts)
+    distinct = thumbnails[first]
+    copies = Originals(distinct, tolerance).copies(distinct)
     graph = coo_array((np.ones(len(copies)), tuple(copies.T)), shape=(len(distinct),) * 2)
     return np.asarray(connected_components(graph, directed=False)[1][inverse], dtype=np.int64)
+
+
+def _coarse(thumbnails: Pixels) -> NDArray[np.float64]:
+    """16 averages. Averaging never enlarges a difference, so copies are neighbours here too."""
+    blocks = thumbnails.reshape(-1, 4, _SIDE // 4, 4, 3 * _SIDE // 4)
+    return np.asarray(blocks.mean(axis=(2, 4)).reshape(-1, 16))

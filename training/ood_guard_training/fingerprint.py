@@ -1,7 +1,8 @@
-"""A short hash by which two runs can be told to have had the same data."""
+"""Short hashes by which two runs can be told to have had the same data."""
 
 import hashlib
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,12 +11,20 @@ from ood_guard.samples import Sample
 from ood_guard_training.job import Job
 
 
-def fingerprint(job: Job) -> str:
+class Fingerprint(NamedTuple):
+    content: str
     """Changes with the images, their labels and their parts, but not with their names or order."""
-    total = hashlib.sha256()
+    order: str
+    """Changes with their order too."""
+
+
+def fingerprint(job: Job) -> Fingerprint:
+    content, order = hashlib.sha256(), hashlib.sha256()
     for samples in (job.valid, job.pool, job.known):
-        total.update(b"".join(sorted(parallel_map(_hash, samples, chunk=64))) + b"|")
-    return total.hexdigest()[:16]
+        hashes = list(parallel_map(_hash, samples, chunk=64))
+        content.update(b"".join(sorted(hashes)) + b"|")
+        order.update(b"".join(hashes) + b"|")
+    return Fingerprint(content.hexdigest()[:16], order.hexdigest()[:16])
 
 
 def _hash(sample: Sample) -> bytes:

@@ -1,25 +1,27 @@
-"""From a recipe to a run of the POEM loop, for any network."""
+"""From a recipe to a POEM loop, for any network."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeAlias
 
 import torch
 from torch.nn.functional import cross_entropy
 
 from ood_guard.bundle import Precision
-from ood_guard_training.poem.data import Inputs, Roles
-from ood_guard_training.poem.loop import Epoch, Network, Poem, Schedule
+from ood_guard_training.poem.data import Roles
+from ood_guard_training.poem.learner import Learner
+from ood_guard_training.poem.loop import Poem
 from ood_guard_training.poem.miners import MINERS
-from ood_guard_training.poem.objectives import EnergyMargins, SquaredError
+from ood_guard_training.poem.objectives import ClassLoss, EnergyMargins, SquaredError
+from ood_guard_training.poem.schedule import RATES, Schedule
 from ood_guard_training.recipe import Recipe
 
 _LEAST_STEPS = 12
-_CANDIDATES_PER_IMAGE = 8  # As in the paper.
 
-Watch: TypeAlias = Callable[[Iterator[Epoch]], None]
-"""Runs the epochs to their end, and notes each."""
+Watch: TypeAlias = Callable[[Poem], None]
+"""Runs the loop to its end, from its checkpoint if there is one, and notes each epoch."""
 
 
 @dataclass(frozen=True)
@@ -31,24 +33,43 @@ class Trained:
     notes: list[str] = field(default_factory=list)
 
 
-def run_poem(
-    network: Network, optimiser: torch.optim.Optimizer, inputs: Inputs, roles: Roles, recipe: Recipe
-) -> Iterator[Epoch]:
-    # Both networks start with logits of zero, which say "no class". That is the outliers' margin,
-    # so the margins suit any number of classes and pull against nothing that was learnt before.
-    undecided = -math.log(network.head.out_features)
-    height = recipe.margin - undecided
-    class_loss = SquaredError(height) if recipe.class_loss == "squared" else cross_entropy
-    objective = EnergyMargins(undecided - recipe.margin, undecided, recipe.beta, class_loss)
-    schedule = Schedule(
+def poem_loop(learner: Learner, roles: Roles, recipe: Recipe) -> Poem:
+    objective = energy_margins(roles.classes, recipe)
+    return Poem(learner, roles, MINERS[recipe.miner], objective, schedule(roles, recipe))
+
+
+def class_loss(classes: int, recipe: Recipe) -> ClassLoss:
+    if recipe.class_loss == "squared":
+        return SquaredError(recipe.margin - _outlier_margin(classes, recipe))
+    return partial(cross_entropy, label_smoothing=recipe.label_smoothing)
+
+
+def energy_margins(classes: int, recipe: Recipe) -> EnergyMargins:
+    outside = _outlier_margin(classes, recipe)
+    return EnergyMargins(outside - recipe.margin, outside, recipe.beta, class_loss(classes, recipe))
+
+
+def schedule(roles: Roles, recipe: Recipe) -> Schedule:
+    wanted = math.ceil(recipe.outlier_share * len(roles.valid))
+    candidates = min(recipe.candidates * wanted, len(roles.pool) * recipe.views)
+    return Schedule(
         epochs=recipe.epochs,
         steps=max(_LEAST_STEPS, math.ceil(len(roles.valid) / recipe.batch_size)),
         batch_size=recipe.batch_size,
-        candidates=min(_CANDIDATES_PER_IMAGE * len(roles.valid), len(roles.pool) * recipe.views),
+        outlier_batch_size=math.ceil(recipe.outlier_share * recipe.batch_size),
+        candidates=candidates,
+        mined=max(1, min(wanted, candidates // 4)),  # Any more, and little is being chosen.
         seed=recipe.seed,
+        rate=RATES[recipe.rate_shape],
         queue_epochs=recipe.queue_epochs,
+        queue_size=recipe.queue_size,
         posterior_scale=recipe.posterior_scale,
         # They were flagged already. Only a push well past that takes their kin along.
         known_margin=recipe.margin,
     )
-    return Poem(network, inputs, roles, MINERS[recipe.miner], objective, schedule).run(optimiser)
+
+
+def _outlier_margin(classes: int, recipe: Recipe) -> float:
+    # Our networks start with logits of zero, which say "no class". As the outliers' margin, that
+    # suits any number of classes and pulls against nothing that was learnt before.
+    return -math.log(classes) if recipe.outlier_margin is None else recipe.outlier_margin

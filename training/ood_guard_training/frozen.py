@@ -1,34 +1,43 @@
 """The way in for photos: a frozen backbone, whose features are computed once, under a new head.
 
 The backbone is exported and quantised first, so the head learns from the very features that it
-will be served with.
+will be served with. A GPU computes them in PyTorch instead.
 """
 
+import copy
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 import onnx
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ood_guard.bundle import Precision
 from ood_guard.parallel import parallel_map
 from ood_guard.progress import Track
-from ood_guard.runtime import Runtime
+from ood_guard.runtime import Floats, Runtime
 from ood_guard_training.backbone import Backbone
 from ood_guard_training.cache import ImageCache
+from ood_guard_training.checkpoints import Checkpoints
 from ood_guard_training.corpus import Corpus
 from ood_guard_training.export import export_features, export_head, join
 from ood_guard_training.fitting import Trained, Watch
 from ood_guard_training.head import HeadTrainer
-from ood_guard_training.lookalikes import without_lookalikes
+from ood_guard_training.lookalikes import find_lookalikes
 from ood_guard_training.own_classifier import Guarded, class_order
+from ood_guard_training.poem import cluster
+from ood_guard_training.poem.hardware import Hardware
 from ood_guard_training.precision import int8_cost
 from ood_guard_training.quantisation import quantise
 from ood_guard_training.recipe import Recipe
 
 Graphs: TypeAlias = dict[Precision, onnx.ModelProto]
+Extractor: TypeAlias = Callable[[Tensor], Tensor]
+"""Images to their features: images x views x width."""
 
+_CHUNK = 128
 _TRIAL_VALID, _TRIAL_OUTLIERS, _EXAMPLES = 300, 100, 48
 _OWN_CLASSIFIER = (
     "The labels are those of the checkpoint's own classifier. The guarantee holds only if it was "
@@ -37,19 +46,25 @@ _OWN_CLASSIFIER = (
 
 
 def train_on_backbone(
-    backbone: Backbone, corpus: Corpus, recipe: Recipe, watch: Watch, track: Track
+    backbone: Backbone,
+    corpus: Corpus,
+    recipe: Recipe,
+    watch: Watch,
+    checkpoints: Checkpoints,
+    track: Track,
 ) -> Trained:
     cache, roles = corpus.cache, corpus.roles
-    graphs, notes = _graphs(backbone, corpus, recipe, track)
+    graphs, notes = shipped_graphs(backbone, corpus, recipe, track)
 
     images = torch.cat([roles.valid, roles.pool, roles.known])
-    found = _features(graphs, next(iter(graphs)), cache, images, recipe.views, track)
+    extract = extractor(backbone, graphs, cache, recipe.views)
+    found = features_of(images, extract, "Features", checkpoints, track)
     features = torch.zeros(len(roles.labels), *found.shape[1:]).index_copy_(0, images, found)
 
     as_given = features[:, 0]
-    roles, lookalikes = without_lookalikes(roles, as_given[corpus.distinct], as_given[roles.pool])
-    trainer = HeadTrainer(features, roles, recipe)
-    watch(trainer.run())
+    lookalikes = find_lookalikes(corpus.distinct, roles.pool, lambda i: as_given[i].split(1024))
+    trainer = HeadTrainer(features, roles.without(lookalikes), recipe)
+    watch(trainer.loop())
     head = trainer.head()
     own, labels = backbone.classifier, roles.labels[roles.valid]
     if own and (order := class_order(own(as_given[roles.valid]), labels)) is not None:
@@ -63,7 +78,7 @@ def train_on_backbone(
     )
 
 
-def _graphs(
+def shipped_graphs(
     backbone: Backbone, corpus: Corpus, recipe: Recipe, track: Track
 ) -> tuple[Graphs, list[str]]:
     """The backbone in each precision that ships, and why."""
@@ -81,24 +96,55 @@ def _graphs(
     if recipe.precision == "int8":
         return both, []
 
-    trial, labels = torch.cat([valid, pool]), corpus.roles.labels[valid]
-    cost = int8_cost(
-        _features(both, "float32", corpus.cache, trial, 1, track)[:, 0],
-        _features(both, "int8", corpus.cache, trial, 1, track)[:, 0],
-        labels,
-    )
+    def tried(name: Precision) -> Tensor:
+        extract, trial = _on_cpu(both[name], corpus.cache, 1), torch.cat([valid, pool])
+        return features_of(trial, extract, f"Trying {name}", Checkpoints(), track)[:, 0]
+
+    cost = int8_cost(tried("float32"), tried("int8"), corpus.roles.labels[valid])
     if cost.acceptable:
         return both, [f"{cost}. That is within chance and half a point, so INT8 ships."]
     return {"float32": exact}, [f"{cost}. That is too much, so only float32 ships."]
 
 
-def _features(
-    graphs: Graphs, name: Precision, cache: ImageCache, images: Tensor, views: int, track: Track
+def features_of(
+    images: Tensor, extract: Extractor, what: str, checkpoints: Checkpoints, track: Track
 ) -> Tensor:
-    """Images x views x width."""
-    runtime = Runtime(graphs[name].SerializeToString)
-    outputs = parallel_map(
-        lambda image: runtime.run(cache.read([image] * views, range(views)))["features"],
-        images.tolist(),
-    )
-    return torch.from_numpy(np.stack(list(track(outputs, f"Features, {name}", len(images)))))
+    """A chunk at a time, each shared between the processes and then kept."""
+
+    def shared(chunk: Tensor) -> Tensor:
+        mine = cluster.share(chunk)
+        return cluster.gathered(extract(mine) if len(mine) else torch.empty(0))
+
+    def rows() -> Iterator[Tensor]:
+        for number, chunk in enumerate(images.split(_CHUNK)):
+            yield from checkpoints.kept(f"{what}-{number}".lower(), partial(shared, chunk))
+
+    return torch.stack(list(track(rows(), what, len(images))))
+
+
+def extractor(backbone: Backbone, graphs: Graphs, cache: ImageCache, views: int) -> Extractor:
+    hardware = Hardware.best(mixed=True)
+    if hardware.device == "cpu":
+        return _on_cpu(next(iter(graphs.values())), cache, views)
+    return _in_torch(backbone.features, hardware, cache, views)
+
+
+def _on_cpu(graph: onnx.ModelProto, cache: ImageCache, views: int) -> Extractor:
+    runtime = Runtime(graph.SerializeToString)
+
+    def one(image: int) -> Floats:
+        return runtime.run(cache.read([image] * views, range(views)))["features"]
+
+    return lambda images: torch.from_numpy(np.stack(list(parallel_map(one, images.tolist()))))
+
+
+def _in_torch(network: nn.Module, hardware: Hardware, cache: ImageCache, views: int) -> Extractor:
+    network = copy.deepcopy(network).to(hardware.device)
+
+    def extract(images: Tensor) -> Tensor:
+        batches = (torch.from_numpy(cache.read(images, view)) for view in range(views))
+        with hardware.autocast():
+            found = [network(batch.to(hardware.device)) for batch in batches]
+        return torch.stack(found, dim=1).float().cpu()
+
+    return extract

@@ -1,11 +1,9 @@
 """Training the kernel head with POEM, on features that a frozen backbone gave once."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor, nn
 
-from ood_guard_training.fitting import run_poem
+from ood_guard_training.fitting import poem_loop
 from ood_guard_training.kernel import (
     KernelHead,
     Likeness,
@@ -14,7 +12,8 @@ from ood_guard_training.kernel import (
     spread_of,
 )
 from ood_guard_training.poem.data import Roles
-from ood_guard_training.poem.loop import Epoch, Network
+from ood_guard_training.poem.learner import Learner, Network
+from ood_guard_training.poem.loop import Poem
 from ood_guard_training.recipe import Recipe
 
 _SMALL_CLASS_POWER = 0.35
@@ -34,7 +33,7 @@ class HeadTrainer:
         self._layer = nn.Linear(len(anchors), roles.classes, bias=False)
         nn.init.zeros_(self._layer.weight)
 
-    def run(self) -> Iterator[Epoch]:
+    def loop(self) -> Poem:
         roles, recipe, phi = self._roles, self._recipe, self._phi
         moment = torch.stack(
             [
@@ -48,7 +47,8 @@ class HeadTrainer:
         def inputs(views: Tensor) -> Tensor:
             return phi[views[:, 0], views[:, 1] % phi.shape[1]]
 
-        return run_poem(Network(nn.Identity(), self._layer), optimiser, inputs, roles, recipe)
+        learner = Learner(Network(nn.Identity(), self._layer), [optimiser], inputs)
+        return poem_loop(learner, roles, recipe)
 
     def head(self) -> nn.Module:
         """The backbone's features to logits, with the whitening folded into the weights."""

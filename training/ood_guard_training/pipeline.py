@@ -1,9 +1,11 @@
 """From a job to a calibrated bundle: read, train, export, calibrate, measure."""
 
+import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -11,20 +13,24 @@ import torch
 
 from ood_guard.bundle import PROBES, TRAINED_ON, Bundle, Manifest, array_file, graph_file
 from ood_guard.calibration import Measurement, calibrated_variants, measure
+from ood_guard.errors import GuardError
 from ood_guard.evaluation import Evaluation, Judged, evaluate, judged
 from ood_guard.guard import Guard
 from ood_guard.images import Pixels, Preprocessing
 from ood_guard.parallel import usable_cores
 from ood_guard.progress import Track, untracked
 from ood_guard.runtime import Runtime
-from ood_guard_training.backbone import load_backbone
+from ood_guard_training.backbone import Backbone, load_backbone
 from ood_guard_training.cache import ImageCache
+from ood_guard_training.checkpoints import LOOP, Checkpoints
 from ood_guard_training.corpus import Corpus, gather
 from ood_guard_training.fitting import Trained
 from ood_guard_training.frozen import train_on_backbone
 from ood_guard_training.job import Job, typical_side
 from ood_guard_training.own_classifier import adopt
-from ood_guard_training.poem.loop import Epoch
+from ood_guard_training.poem import cluster
+from ood_guard_training.poem.loop import Epoch, Poem
+from ood_guard_training.recipe import Recipe
 from ood_guard_training.report import Findings
 from ood_guard_training.scratch import train_from_scratch
 from ood_guard_training.synthetic import procedural
@@ -44,41 +50,66 @@ class Outcome:
     epochs: list[Epoch]
 
 
-def train(
-    job: Job,
-    name: str = "guard",
-    run_id: str | None = None,
-    track: Track = untracked,
-    on_epoch: Callable[[dict[str, float]], None] | None = None,
-) -> Outcome:
-    started, recipe = time.monotonic(), job.recipe
-    torch.set_num_threads(usable_cores())
-    backbone = None
+@dataclass(frozen=True)
+class Run:
+    """Where a run keeps its state, and who watches it."""
+
+    name: str = "guard"
+    id: str | None = None
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
+    track: Track = untracked
+    on_epoch: Callable[[dict[str, float]], None] | None = None
+
+
+@contextmanager
+def prepared(job: Job, track: Track) -> Iterator[tuple[Backbone | None, Corpus]]:
+    """The pretrained network, if the recipe has one, and the images as it takes them."""
+    recipe, backbone = job.recipe, None
+    torch.set_num_threads(max(1, usable_cores() // cluster.on_this_machine()))
     if recipe.backbone:
         loaded = load_backbone(recipe.backbone, recipe.image_size, recipe.weights)
         backbone, job = adopt(loaded, job, track)
         preprocessing = backbone.preprocessing
     else:
         preprocessing = Preprocessing(size=recipe.image_size or max(8, typical_side(job.valid)))
-    epochs: list[Epoch] = []
-
-    def watch(running: Iterator[Epoch]) -> None:
-        for epoch in track(running, "Training", recipe.epochs):
-            epochs.append(epoch)
-            if on_epoch:
-                on_epoch(epoch.statistics)
-
     with tempfile.TemporaryFile() as file:
-        cache = ImageCache(file, preprocessing, recipe)
-        corpus = gather(job, cache, track)
-        if backbone:
-            trained = train_on_backbone(backbone, corpus, recipe, watch, track)
-        else:
-            trained = train_from_scratch(corpus, recipe, watch, clean_pool=bool(job.pool))
-        mined = [list(cache.read(*epoch.mined[:_MINED_SHOWN].T)) for epoch in epochs]
+        yield backbone, gather(job, ImageCache(file, preprocessing, recipe), track)
 
-    bundle, measurements = _calibrate(job, corpus, trained, name, run_id, track)
-    evaluation = _evaluate(Guard(bundle, "cpu"), job, corpus, measurements, track)
+
+def fit(
+    backbone: Backbone | None, corpus: Corpus, recipe: Recipe, run: Run
+) -> tuple[Trained, list[Epoch]]:
+    """The part of a run in which all its processes take part. Each epoch keeps a few outliers."""
+    epochs: list[tuple[torch.Tensor, dict[str, float]]] = []
+
+    def watch(loop: Poem) -> None:
+        if saved := run.checkpoints.load(LOOP):
+            loop.load_state_dict(saved["state"])
+            epochs.extend(saved["epochs"])
+        for epoch in run.track(loop.run(), "Training", recipe.epochs - len(epochs)):
+            if not all(map(math.isfinite, epoch.statistics.values())):
+                raise GuardError("Training diverged. Lower the recipe's learning_rate.")
+            epochs.append((epoch.mined[:_MINED_SHOWN].clone(), epoch.statistics))
+            run.checkpoints.save(LOOP, {"state": loop.state_dict(), "epochs": epochs})
+            if run.on_epoch:
+                run.on_epoch(epoch.statistics)
+
+    if backbone:
+        trained = train_on_backbone(backbone, corpus, recipe, watch, run.checkpoints, run.track)
+    else:
+        trained = train_from_scratch(corpus, recipe, watch, run.checkpoints, run.track)
+    return trained, [Epoch(*epoch) for epoch in epochs]
+
+
+def train(job: Job, run: Run | None = None) -> Outcome:
+    started, run = time.monotonic(), run or Run()
+    with prepared(job, run.track) as (backbone, corpus):
+        cache = corpus.cache
+        trained, epochs = fit(backbone, corpus, job.recipe, run)
+        mined = [list(cache.read(*epoch.mined.T)) for epoch in epochs]
+
+    bundle, measurements = _calibrate(job, corpus, trained, run)
+    evaluation = _evaluate(Guard(bundle, "cpu"), job, corpus, measurements, run.track)
     findings = Findings(
         manifest=bundle.manifest,
         evaluation=evaluation,
@@ -96,16 +127,16 @@ def train(
 
 
 def _calibrate(
-    job: Job, corpus: Corpus, trained: Trained, name: str, run_id: str | None, track: Track
+    job: Job, corpus: Corpus, trained: Trained, run: Run
 ) -> tuple[Bundle, list[Measurement]]:
-    preprocessing, held_out = corpus.cache.preprocessing, corpus.calibration
+    preprocessing, held_out, track = corpus.cache.preprocessing, corpus.calibration, run.track
     runtimes = {kind: Runtime(partial(bytes, graph)) for kind, graph in trained.graphs.items()}
     measured = list(track(measure(runtimes, preprocessing, held_out), "Calibrating", len(held_out)))
     probes = _probes(preprocessing)
     manifest = Manifest(
-        name=name,
-        run_id=run_id,
-        network=job.recipe.backbone or "small convolutional network",
+        name=run.name,
+        run_id=run.id,
+        network=job.recipe.backbone or f"{job.recipe.network} convolutional network",
         classes=corpus.classes,
         preprocessing=preprocessing,
         guarantee=job.guarantee,

@@ -9,6 +9,8 @@ import typer
 from ood_guard.cli import run
 from ood_guard_training.cli import train
 
+_FLAGS = ("--json", "--resume")
+
 
 def main() -> None:
     caller, *parameters = sys.argv[1:]
@@ -18,7 +20,8 @@ def main() -> None:
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
     app.command()(train)
     options = [f"{option.replace('_', '-')}={value}" for option, value in pairs]
-    run(app, ["--json" if option.lower() == "--json=true" else option for option in options])
+    flags = {f"{flag}=true": flag for flag in _FLAGS} | {f"{flag}=false": "" for flag in _FLAGS}
+    run(app, list(filter(None, (flags.get(option.lower(), option) for option in options))))
 
 
 if __name__ == "__main__":

@@ -3,14 +3,27 @@
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
 
 from ood_guard.errors import GuardError
 
 _BUILT_IN = resources.files(__package__) / "recipes"
+
+Share: TypeAlias = Annotated[float, Field(gt=0, le=1)]
+Areas: TypeAlias = Annotated[tuple[Share, Share], AfterValidator(lambda pair: tuple(sorted(pair)))]
+"""The least and the most of an image's area that a crop keeps."""
 
 
 class Recipe(BaseModel):
@@ -22,24 +35,51 @@ class Recipe(BaseModel):
     precision: Literal["auto", "int8", "float32"]
 
     views: PositiveInt
-    crop: Annotated[float, Field(gt=0, le=1)]
+    crop: Share
+    pool_crop: Areas | None
+    history: Annotated[float, Field(ge=0, le=1)]
+    calibration_size: PositiveInt
     pool_size: PositiveInt
     synthetic: Annotated[int, Field(ge=20)]
 
     miner: Literal["thompson", "greedy", "random"]
+    outlier_share: Annotated[float, Field(gt=0, le=8)]
+    candidates: Annotated[int, Field(ge=4)]
     queue_epochs: PositiveInt
+    queue_size: PositiveInt | None
     posterior_scale: PositiveFloat
 
     epochs: PositiveInt
     batch_size: Annotated[int, Field(ge=2)]
     learning_rate: PositiveFloat
+    rate_shape: Literal["triangle", "staircase"]
     weight_decay: PositiveFloat
     class_loss: Literal["cross_entropy", "squared"]
+    label_smoothing: Annotated[float, Field(ge=0, lt=1)]
     beta: PositiveFloat
     margin: PositiveFloat
+    outlier_margin: float | None
     width: Annotated[int, Field(ge=4, le=8192)]
     distance_weight: Annotated[float, Field(ge=0)]
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+    # Only from scratch.
+    network: Literal["small", "whitened", "densenet"] = "small"
+    optimiser: Literal["adamw", "sgd", "muon"] = "adamw"
+    mirror: bool = False
+    shift: NonNegativeInt = 0
+    cutout: NonNegativeInt = 0
+    scout_epochs: NonNegativeInt = 3
+    mixed_precision: bool = False
+    compile: bool = False
+
+    @property
+    def valid_areas(self) -> Areas:
+        return self.crop, 1
+
+    @property
+    def pool_areas(self) -> Areas:
+        return self.pool_crop or (self.crop / 2, 1)
 
     @classmethod
     def load(cls, recipe: str, overrides: Mapping[str, object] | None = None) -> Self:
@@ -73,7 +113,7 @@ def _settings(recipe: str) -> dict[str, Any]:
     if recipe == "accurate":
         return settings
     if recipe in names:
-        return _settings("accurate") | settings
+        return _settings(settings.pop("base", "accurate")) | settings
     from_scratch = not settings.get("backbone", True)
     if (base := settings.pop("base", "tiny" if from_scratch else "accurate")) not in names:
         raise GuardError(f"The base of {recipe} must be one of {names}, not {base!r}.")

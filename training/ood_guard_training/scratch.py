@@ -1,72 +1,100 @@
-"""The way in for tiny images: a small convolutional network, trained from scratch."""
+"""The way in for tiny images: a convolutional network, trained from scratch."""
 
+import copy
 from collections import deque
-from collections.abc import Iterator
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from ood_guard.progress import Track
+from ood_guard_training.augmentation import Augmentation
+from ood_guard_training.cache import ImageCache
+from ood_guard_training.checkpoints import Checkpoints
 from ood_guard_training.corpus import Corpus
-from ood_guard_training.export import Normalise, export_features, export_head, join
-from ood_guard_training.fitting import Trained, Watch, run_poem
-from ood_guard_training.lookalikes import without_lookalikes
-from ood_guard_training.poem.data import Roles
-from ood_guard_training.poem.loop import Epoch, Network
+from ood_guard_training.export import export_features, export_head, join
+from ood_guard_training.fitting import Trained, Watch, poem_loop
+from ood_guard_training.lookalikes import find_lookalikes
+from ood_guard_training.muon import Muon
+from ood_guard_training.networks import new_network
+from ood_guard_training.poem.hardware import Hardware, keep_freed_memory
+from ood_guard_training.poem.learner import Learner, Network
 from ood_guard_training.recipe import Recipe
 
-
-def small_network(side: int, width: int, classes: int) -> Network:
-    """Stages of two convolutions. Each halves the side, down to 4, and doubles the width."""
-    layers: list[nn.Module] = [Normalise((0.5, 0.5, 0.5), (0.25, 0.25, 0.25), side)]
-    channels, most = 3, 8 * width
-    while True:
-        for _ in range(2):
-            convolution = nn.Conv2d(channels, width, 3, padding=1, bias=False)
-            layers += [convolution, nn.BatchNorm2d(width), nn.ReLU()]
-            channels = width
-        if side < 8:
-            break
-        layers.append(nn.MaxPool2d(2))
-        side, width = side // 2, min(most, 2 * width)
-    head = nn.Linear(channels, classes)
-    for parameter in head.parameters():
-        nn.init.zeros_(parameter)
-    return Network(nn.Sequential(*layers, nn.MaxPool2d(side), nn.Flatten()), head)
+_EXAMPLES = 2000
+# Beside Muon, Adam moves the batch norms and the head at these shares of its rate.
+_NORM_RATE, _HEAD_RATE = 0.2, 0.02
 
 
-def train_from_scratch(corpus: Corpus, recipe: Recipe, watch: Watch, clean_pool: bool) -> Trained:
-    cache, roles = corpus.cache, corpus.roles
+def train_from_scratch(
+    corpus: Corpus, recipe: Recipe, watch: Watch, checkpoints: Checkpoints, track: Track
+) -> Trained:
+    lookalikes = checkpoints.kept("lookalikes", lambda: scout(corpus, recipe, track))
+    learner = new_learner(corpus, recipe, corpus.roles.classes)
+    watch(poem_loop(learner, corpus.roles.without(lookalikes), recipe))
 
-    def inputs(views: Tensor) -> Tensor:
-        return torch.from_numpy(cache.read(views[:, 0], views[:, 1]))
-
-    def start(roles: Roles, recipe: Recipe) -> tuple[Network, Iterator[Epoch]]:
-        torch.manual_seed(recipe.seed)
-        network = small_network(cache.preprocessing.size, recipe.width, roles.classes)
-        optimiser = torch.optim.AdamW(
-            network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay
-        )
-        return network, run_poem(network, optimiser, inputs, roles, recipe)
-
-    @torch.no_grad()
-    def features(network: Network, images: Tensor) -> Tensor:
-        parts = (torch.from_numpy(cache.read(part)) for part in images.split(recipe.batch_size))
-        return torch.cat([network.eval().features(pixels) for pixels in parts])
-
-    lookalikes = roles.pool[:0]
-    if clean_pool:
-        # A short run on random outliers learns the classes but not the pool's exceptions.
-        brief = recipe.model_copy(update={"epochs": 1 + recipe.epochs // 5, "miner": "random"})
-        scout, epochs = start(roles, brief)
-        deque(epochs, maxlen=0)
-        found = features(scout, corpus.distinct), features(scout, roles.pool)
-        roles, lookalikes = without_lookalikes(roles, *found)
-
-    network, epochs = start(roles, recipe)
-    watch(epochs)
-    examples = roles.valid[:8]
+    network = copy.deepcopy(learner.network).cpu().eval().requires_grad_(False)
+    examples = torch.from_numpy(corpus.cache.read(corpus.roles.valid[:8]))
     graph = join(
-        export_features(network.features, torch.from_numpy(cache.read(examples))),
-        export_head(network.head, features(network, examples)),
+        export_features(network.features, examples),
+        export_head(network.head, network.features(examples)),
     )
     return Trained({"float32": graph}, lookalikes)
+
+
+def new_learner(corpus: Corpus, recipe: Recipe, outputs: int) -> Learner:
+    cache, valid = corpus.cache, corpus.roles.valid
+    hardware = Hardware.best(recipe.mixed_precision)
+    keep_freed_memory()
+    torch.manual_seed(recipe.seed)
+    examples = torch.from_numpy(cache.read(valid[:: 1 + len(valid) // _EXAMPLES]))
+    network = new_network(recipe.network, examples, recipe.width, outputs)
+    network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if recipe.compile and hardware.can_compile:
+        network.features.compile(dynamic=False)
+    augment = Augmentation(recipe.mirror, recipe.shift, recipe.cutout)
+
+    def inputs(views: Tensor) -> Tensor:
+        return augment(_pixels(cache, views, hardware), views[:, 1])
+
+    return Learner(network, _optimisers(network, recipe, hardware), inputs, hardware)
+
+
+def scout(corpus: Corpus, recipe: Recipe, track: Track) -> Tensor:
+    """The look-alikes. A short run on random outliers learns the classes, not the exceptions."""
+    roles = corpus.roles
+    if not (corpus.has_own_pool and recipe.scout_epochs):
+        return roles.pool[:0]
+    brief = recipe.model_copy(update={"epochs": recipe.scout_epochs})
+    loop = poem_loop(learner := new_learner(corpus, brief, roles.classes), roles, brief)
+    loop.miner = None
+    deque(track(loop.run(), "Scouting the pool", brief.epochs), maxlen=0)
+
+    def as_given(images: Tensor) -> Tensor:
+        return torch.from_numpy(corpus.cache.read(images)).to(learner.hardware.device)
+
+    return find_lookalikes(
+        corpus.distinct, roles.pool, lambda images: learner.features(images, as_given)
+    )
+
+
+def _pixels(cache: ImageCache, views: Tensor, hardware: Hardware) -> Tensor:
+    return torch.from_numpy(cache.read(views[:, 0], views[:, 1])).to(hardware.device)
+
+
+def _optimisers(
+    network: Network, recipe: Recipe, hardware: Hardware
+) -> list[torch.optim.Optimizer]:
+    rate, decay = recipe.learning_rate, recipe.weight_decay
+    if recipe.optimiser == "adamw":
+        return [torch.optim.AdamW(network.parameters(), rate, weight_decay=decay)]
+    if recipe.optimiser == "sgd":
+        return [torch.optim.SGD(network.parameters(), rate, 0.9, weight_decay=decay, nesterov=True)]
+    body = [parameter for parameter in network.features.parameters() if parameter.requires_grad]
+    others = [
+        {"params": [each for each in body if each.ndim == 1], "lr": _NORM_RATE * rate},
+        {"params": list(network.head.parameters()), "lr": _HEAD_RATE * rate},
+    ]
+    return [
+        Muon([each for each in body if each.ndim == 4], rate, hardware.dtype),
+        torch.optim.AdamW(others, betas=(0.85, 0.99), weight_decay=decay),
+    ]

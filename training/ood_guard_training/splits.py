@@ -13,7 +13,6 @@ TRAINING_ONLY = "training only"
 """The split of images that had a say in choosing the model, and so must not calibrate it."""
 
 _CALIBRATION_SHARE = 0.2
-_MOST_CALIBRATION = 5000
 _LEAST_TRAINING = 10
 
 
@@ -48,8 +47,12 @@ def require_images(images: int, classes: int, guarantee: Guarantee) -> None:
         )
 
 
-def split_valid(members: Sequence[Member], guarantee: Guarantee, seed: int) -> Split:
-    """Calibrate on the user's validation split if it is large enough, or else hold out a fifth."""
+def split_valid(members: Sequence[Member], guarantee: Guarantee, seed: int, most: int) -> Split:
+    """Calibrate on the user's validation split if it is large enough, or else hold out a fifth.
+
+    `most` limits either, unless the guarantee needs more.
+    """
+    most = max(most, guarantee.minimum_images)
     rng = np.random.default_rng(seed)
     test = [member for member in members if member.split == "test"]
     usable = _without([member for member in members if member.split != "test"], test)
@@ -58,10 +61,10 @@ def split_valid(members: Sequence[Member], guarantee: Guarantee, seed: int) -> S
     trained = {member.label for member in _without(usable, validation)}
     validation = _without(validation, [m for m in usable if m.label not in trained])
     if len(validation) >= guarantee.minimum_images:
-        chosen = rng.permutation(len(validation))[: _calibration_size(len(validation), guarantee)]
+        chosen = rng.permutation(len(validation))[:most]
         calibration = [validation[position] for position in sorted(chosen)]
     else:
-        calibration = _hold_out(usable, guarantee, rng)
+        calibration = _hold_out(usable, guarantee, most, rng)
     return Split(_without(usable, calibration), calibration, test)
 
 
@@ -73,7 +76,7 @@ def one_per_group(members: Iterable[Member]) -> list[Member]:
 
 
 def _hold_out(
-    members: Sequence[Member], guarantee: Guarantee, rng: np.random.Generator
+    members: Sequence[Member], guarantee: Guarantee, most: int, rng: np.random.Generator
 ) -> list[Member]:
     """The same share of each class, but never a class's last image."""
     shuffled = [members[position] for position in rng.permutation(len(members))]
@@ -90,12 +93,8 @@ def _hold_out(
         offset = rng.random()
         places |= {member: (turn + offset) / (len(part) + 1) for turn, member in enumerate(part)}
     guarantee.require(len(places))
-    count = _calibration_size(round(_CALIBRATION_SHARE * len(distinct)), guarantee)
+    count = min(most, max(round(_CALIBRATION_SHARE * len(distinct)), guarantee.minimum_images))
     return sorted(sorted(places, key=places.__getitem__)[:count], key=lambda member: member.index)
-
-
-def _calibration_size(wanted: int, guarantee: Guarantee) -> int:
-    return max(min(wanted, _MOST_CALIBRATION), guarantee.minimum_images)
 
 
 def _without(members: Iterable[Member], others: Iterable[Member]) -> list[Member]:

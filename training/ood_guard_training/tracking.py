@@ -20,15 +20,21 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def start_run(name: str, settings: Mapping[str, object]) -> Iterator[str]:
-    """Start a run, or join the one that `mlflow run` has started. Gives its id."""
-    with mlflow_errors(), mlflow.start_run() as run:
+def start_run(
+    name: str, settings: Mapping[str, object], resumed: str | None = None
+) -> Iterator[str]:
+    """Go on with a run, join the one that `mlflow run` has started, or start one. Gives its id."""
+    with mlflow_errors(), mlflow.start_run(resumed) as run:
         # `mlflow run` has logged its parameters as typed, and a second spelling would be an error.
         mlflow.log_params(
             {k: printable(v) for k, v in settings.items() if k not in run.data.params}
         )
         mlflow.set_tag("model", name)
-        yield run.info.run_id
+        try:
+            yield run.info.run_id
+        except KeyboardInterrupt:
+            mlflow.end_run("KILLED")
+            raise
 
 
 def log_epoch(statistics: Mapping[str, float]) -> None:

@@ -12,32 +12,38 @@ from PIL import Image
 
 from ood_guard.images import ImageSource, Pixels, Preprocessing, decode
 from ood_guard.renditions import encode, scale
+from ood_guard_training.recipe import Areas, Recipe
 
 _RESAMPLERS = tuple(Image.Resampling)
 
 
 def views(
-    source: ImageSource, preprocessing: Preprocessing, count: int, area: float, rng: Generator
+    source: ImageSource, preprocessing: Preprocessing, recipe: Recipe, areas: Areas, rng: Generator
 ) -> Pixels:
-    """The model's input for the image as given, then for `count - 1` random views of it."""
+    """The model's input for the image as given, then for the recipe's random views of it."""
     picture = decode(source, preprocessing.source_size)
-    others = [_random_view(picture, preprocessing, area, rng) for _ in range(count - 1)]
+    others = [
+        _random_view(_crop(picture, areas, rng), preprocessing, recipe.history, rng)
+        for _ in range(recipe.views - 1)
+    ]
     return np.stack([preprocessing.resize(picture), *others])
 
 
-def _random_view(
-    picture: Image.Image, preprocessing: Preprocessing, area: float, rng: Generator
-) -> Pixels:
-    """A crop that keeps at least `area`, resized by any resampler, and mostly compressed."""
-    kept = np.array(picture.size) * math.sqrt(rng.uniform(area, 1))
+def _crop(picture: Image.Image, areas: Areas, rng: Generator) -> Image.Image:
+    kept = np.array(picture.size) * math.sqrt(rng.uniform(*areas))
     left, top = rng.uniform(0, np.array(picture.size) - kept)
-    if min(kept) >= 1:
-        picture = picture.crop((left, top, left + kept[0], top + kept[1]))
+    return picture.crop((left, top, left + kept[0], top + kept[1])) if min(kept) >= 1 else picture
 
-    side = preprocessing.source_size * 2 ** rng.choice([0, rng.uniform(0, 1.3)])
+
+def _random_view(
+    picture: Image.Image, preprocessing: Preprocessing, history: float, rng: Generator
+) -> Pixels:
+    """Resized by any resampler. With a history, maybe to a larger size, and mostly compressed."""
+    plain = history < 1 and rng.random() >= history
+    side = preprocessing.source_size * (1 if plain else 2 ** rng.choice([0, rng.uniform(0, 1.3)]))
     factor = min(side / min(picture.size), 4 * side / max(picture.size))
     picture = scale(picture, factor, _RESAMPLERS[rng.integers(len(_RESAMPLERS))])
-    codec = rng.choice(["JPEG", "JPEG", "WEBP", ""])
+    codec = "" if plain else rng.choice(["JPEG", "JPEG", "WEBP", ""])
     return preprocessing.pixels(
         encode(picture, codec, int(rng.integers(60, 96))) if codec else picture
     )

@@ -22,10 +22,11 @@ Model = Annotated[
     str, typer.Argument(help="A .mar, a bundle folder, or a URI such as models:/guard@champion.")
 ]
 ValidData = Annotated[
-    str, typer.Option(help="Valid images: class folders, CSV, Parquet, .npz or .npy.")
+    str, typer.Option(help="Valid images: class folders, CSV, Parquet, .npz, .npy or cifar10.")
 ]
 ForeignData = Annotated[
-    list[str] | None, typer.Option(help="Foreign images to measure on. May be repeated.")
+    list[str] | None,
+    typer.Option(help="Foreign images to measure on, or svhn, dtd, places365. May be repeated."),
 ]
 Device = Annotated[DeviceName, typer.Option(help="Where the model runs.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON for programs.")]

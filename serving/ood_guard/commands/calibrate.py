@@ -39,4 +39,4 @@ def calibrate(
         console.list_skipped(skipped)
     kept = write_archive(bundle, out)
     show_model(bundle.manifest, as_json)
-    console.err.print(f"Wrote {out}." + (f" The earlier model is now {kept}." if kept else ""))
+    console.wrote(out, kept)

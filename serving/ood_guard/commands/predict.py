@@ -15,7 +15,7 @@ def predict(
 ) -> None:
     """Give each image's class and whether it is foreign. Exits with 1 if any cannot be judged."""
     from ood_guard.console import percent, print_json, table
-    from ood_guard.datasets import read_dataset
+    from ood_guard.datasets import is_standard_set, read_dataset
     from ood_guard.errors import ImageError
     from ood_guard.guard import Guard
     from ood_guard.samples import Sample
@@ -24,7 +24,7 @@ def predict(
 
     def read(data: str) -> list[Sample]:
         """One missing file among many is that file's error."""
-        if len(images) > 1 and not Path(data).expanduser().exists():
+        if len(images) > 1 and not (Path(data).expanduser().exists() or is_standard_set(data)):
             return [Sample(data, partial(Path, data))]
         return read_dataset(data)
 

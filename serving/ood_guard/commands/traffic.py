@@ -36,13 +36,14 @@ def traffic(
 
     from ood_guard import console
     from ood_guard.datasets import read_dataset
+    from ood_guard.evaluation import read_foreign
     from ood_guard.samples import first_split
     from ood_guard.server.settings import read_api_key
     from ood_guard.traffic import Endpoint, Replay
 
     endpoint = Endpoint(url, read_api_key(None))
     replay = Replay(
-        endpoint, first_split(read_dataset(valid), "test", "val"), read_dataset(foreign)
+        endpoint, first_split(read_dataset(valid), "test", "val"), read_foreign(foreign)
     )
     for title, seconds, foreign_share in (
         ("Valid images", valid_seconds, 0),

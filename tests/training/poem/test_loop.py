@@ -8,10 +8,12 @@ from torch import nn
 
 from ood_guard.detection import detection
 from ood_guard_training.poem.data import Roles, draw_views
-from ood_guard_training.poem.loop import Network, Poem, Schedule
+from ood_guard_training.poem.learner import Learner, Network
+from ood_guard_training.poem.loop import Poem
 from ood_guard_training.poem.miners import MINERS
 from ood_guard_training.poem.objectives import EnergyMargins, energy
 from ood_guard_training.poem.posterior import Posterior
+from ood_guard_training.poem.schedule import Schedule
 
 CENTRES = torch.tensor([[0.0, 2.0], [-2.0, -1.5], [2.0, -1.5]])
 RIM = 1.0
@@ -41,10 +43,12 @@ class Toy:
         layers = nn.Sequential(Bumps(), nn.Linear(49, 32), nn.ReLU())
         self.network = Network(layers, nn.Linear(32, 3))
         self.trained_on = set()
-        schedule = Schedule(8, 25, batch_size=64, candidates=8000, seed=seed, queue_epochs=3)
+        schedule = Schedule(8, 25, 64, 64, candidates=8000, mined=300, seed=seed, queue_epochs=3)
         objective = EnergyMargins(-7, -1, 0.1)
-        self.poem = Poem(self.network, self.inputs, self.roles, MINERS[miner], objective, schedule)
-        self.epochs = self.poem.run(torch.optim.Adam(self.network.parameters(), 0.01))
+        optimiser = torch.optim.Adam(self.network.parameters(), 0.01)
+        learner = Learner(self.network, [optimiser], self.inputs)
+        self.poem = Poem(learner, self.roles, MINERS[miner], objective, schedule)
+        self.epochs = self.poem.run()
 
     def inputs(self, views):
         if self.network.training:

@@ -5,8 +5,8 @@ The loop keeps views, never images, and asks for the inputs when it needs them.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import Self, TypeAlias
 
 import torch
 from torch import Tensor
@@ -31,6 +31,9 @@ class Roles:
     def classes(self) -> int:
         return int(self.labels[self.valid].max()) + 1
 
+    def without(self, outliers: Tensor) -> Self:
+        return replace(self, pool=self.pool[~torch.isin(self.pool, outliers)])
+
 
 def draw_views(images: Tensor, count: int, generator: torch.Generator) -> Tensor:
     """Views of the images in random order. An image that comes round again has the next seed."""
@@ -42,7 +45,9 @@ def draw_views(images: Tensor, count: int, generator: torch.Generator) -> Tensor
 
 
 def batches(views: Tensor, size: int, generator: torch.Generator) -> Iterator[Tensor]:
-    """Shuffled batches without end, all of one size."""
+    """Shuffled batches without end, all of one size, which may be zero."""
+    while not size:
+        yield views[:0]
     while True:
         shuffled = views[torch.randperm(len(views), generator=generator)]
         yield from shuffled.split(size)[: max(1, len(views) // size)]

@@ -1,48 +1,20 @@
 """The POEM loop. Each epoch mines outliers, trains on them, and updates the posterior."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ood_guard_training.poem.data import Inputs, Roles, batches, draw_views
+from ood_guard_training.poem import cluster
+from ood_guard_training.poem.data import Roles, batches, draw_views
+from ood_guard_training.poem.learner import Learner
 from ood_guard_training.poem.miners import Candidates, Miner
 from ood_guard_training.poem.objectives import Objective, energy
 from ood_guard_training.poem.posterior import Posterior, with_intercept
-
-
-class Network(nn.Module):
-    """`features` gives phi(x), and `head` the logits from that."""
-
-    def __init__(self, features: nn.Module, head: nn.Linear) -> None:
-        super().__init__()
-        self.features = features
-        self.head = head
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        logits: Tensor = self.head(self.features(inputs))
-        return logits
-
-
-@dataclass(frozen=True)
-class Schedule:
-    epochs: int
-    steps: int
-    """Per epoch."""
-    batch_size: int
-    """A step sees this many valid images, and up to as many outliers."""
-    candidates: int
-    """Views of the pool that are scored in each epoch. At most a quarter of them are mined."""
-    seed: int = 0
-    queue_epochs: int = 4
-    prior: float = 20.0
-    noise: float = 0.5
-    target: float = 3.0
-    posterior_scale: float = 1.0
-    known_margin: float = 0.0
-    """How much higher than that of mined outliers the energy of known ones must be."""
+from ood_guard_training.poem.schedule import Schedule
 
 
 @dataclass(frozen=True)
@@ -53,95 +25,125 @@ class Epoch:
 
 
 class Poem:
+    """Without a `miner`, the outliers are drawn unseen, and nothing is scored."""
+
     def __init__(
         self,
-        network: Network,
-        inputs: Inputs,
+        learner: Learner,
         roles: Roles,
-        miner: Miner,
+        miner: Miner | None,
         objective: Objective,
         schedule: Schedule,
     ) -> None:
-        self.network = network
-        self.inputs = inputs
+        self.learner = learner
         self.roles = roles
         self.miner = miner
         self.objective = objective
         self.schedule = schedule
+        self.epochs_done = 0
         self.generator = torch.Generator().manual_seed(schedule.seed)
         self.posterior = self._prior()
         self.queue: deque[tuple[Tensor, Tensor]] = deque(maxlen=schedule.queue_epochs)
         """Views of valid images and of mined outliers, from the latest epochs."""
+        self._last_mined = roles.pool[:0]
 
-    def run(self, optimiser: torch.optim.Optimizer) -> Iterator[Epoch]:
-        """Train, and report after each epoch. The learning rate warms up, then falls to zero."""
-        total = self.schedule.epochs * self.schedule.steps
-        rate = torch.optim.lr_scheduler.LambdaLR(
-            optimiser, lambda step: min((step + 1) / (0.1 * total), (total - step) / (0.9 * total))
-        )
-        for number in range(1, self.schedule.epochs + 1):
+    def run(self) -> Iterator[Epoch]:
+        """Train for the epochs that are left, and report after each."""
+        while self.epochs_done < self.schedule.epochs:
             mined, statistics = self.mine()
-            statistics |= self._train(mined, rate)
-            self._update_posterior(mined)
-            yield Epoch(mined, {"epoch": number, **statistics})
+            statistics |= self._train(mined)
+            if self.miner:
+                self.update_posterior(mined)
+            self.epochs_done += 1
+            yield Epoch(mined, {"epoch": self.epochs_done, **statistics})
 
-    @torch.no_grad()
     def mine(self) -> tuple[Tensor, dict[str, float]]:
-        [boundary] = self.posterior.sample(self.generator, self.schedule.posterior_scale)
-        views = draw_views(self.roles.pool, self.schedule.candidates, self.generator)
-        distances, energies = [], []
-        for features in self._features(views):
-            distances.append((with_intercept(features) @ boundary.to(features)).abs().cpu())
-            energies.append(energy(self.network.head(features)).cpu())
-        candidates = Candidates(torch.cat(distances), torch.cat(energies))
-
-        count = max(1, min(len(self.roles.valid), len(views) // 4))
-        chosen = self.miner(candidates, self.generator).topk(count).indices
-        earlier = self.queue[-1][1][:, 0] if self.queue else views[:0, 0]
+        schedule = self.schedule
+        if not self.miner:
+            return draw_views(self.roles.pool, schedule.mined, self.generator), {}
+        [boundary] = self.posterior.sample(self.generator, schedule.posterior_scale)
+        views = draw_views(self.roles.pool, schedule.candidates, self.generator)
+        candidates = self._score(views, boundary)
+        chosen = self.miner(candidates, self.generator).topk(schedule.mined).indices
         statistics = {
             "mined_energy": candidates.energy[chosen],
             "mined_boundary_distance": candidates.boundary_distance[chosen],
             "candidate_boundary_distance": candidates.boundary_distance,
-            "mined_new_share": ~torch.isin(views[chosen, 0], earlier),
+            "mined_new_share": ~torch.isin(views[chosen, 0], self._last_mined),
         }
-        return views[chosen], {
-            name: each.float().mean().item() for name, each in statistics.items()
+        self._last_mined = views[chosen, 0]
+        return views[chosen], {name: row.float().mean().item() for name, row in statistics.items()}
+
+    def update_posterior(self, mined: Tensor) -> None:
+        """The network has changed, so the posterior is made anew from fresh features."""
+        schedule = self.schedule
+        remembered = mined[:: -(-len(mined) // (schedule.queue_size or len(mined)))]
+        valid = draw_views(self.roles.valid, len(remembered), self.generator)
+        self.queue.append((valid, remembered))
+        self.posterior = self._prior()
+        for kind, target in enumerate((-schedule.target, schedule.target)):
+            views = torch.cat([entry[kind] for entry in self.queue])
+            for features in self.learner.features(cluster.share(views)):
+                self.posterior.observe(features, torch.full((len(features),), target))
+        self.posterior.sums = cluster.summed(self.posterior.sums)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Between two epochs, all that the rest of the run depends on."""
+        return {
+            "epochs_done": self.epochs_done,
+            "learner": self.learner.state_dict(),
+            "generator": self.generator.get_state(),
+            "posterior": self.posterior.sums,
+            "queue": list(self.queue),
+            "last_mined": self._last_mined,
         }
 
-    def _train(self, mined: Tensor, rate: torch.optim.lr_scheduler.LRScheduler) -> dict[str, float]:
-        roles, steps, size = self.roles, self.schedule.steps, self.schedule.batch_size
-        known = draw_views(roles.known, 2 * len(roles.known), self.generator)
-        outlier_batches = batches(torch.cat([mined, known]), size, self.generator)
-        means: Counter[str] = Counter()
-        self.network.train()
-        for valid in draw_views(roles.valid, steps * size, self.generator).split(size):
-            outliers = next(outlier_batches)
-            logits = self.network(self.inputs(torch.cat([valid, outliers]))).float()
-            labels = roles.labels[valid[:, 0]].to(logits.device)
-            handicap = self.schedule.known_margin * torch.isin(outliers[:, :1], roles.known)
-            losses = self.objective(logits[:size], labels, logits[size:] + handicap.to(logits))
-            rate.optimizer.zero_grad()
-            torch.stack(list(losses.values())).sum().backward()
-            rate.optimizer.step()
-            rate.step()
-            losses["valid_energy"] = energy(logits[:size]).mean()
-            means.update({name: value.item() / steps for name, value in losses.items()})
-        return dict(means)
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.epochs_done = state["epochs_done"]
+        self.learner.load_state_dict(state["learner"])
+        self.generator.set_state(state["generator"])
+        self.posterior.sums = state["posterior"]
+        self.queue = deque(state["queue"], self.queue.maxlen)
+        self._last_mined = state["last_mined"]
 
     @torch.no_grad()
-    def _update_posterior(self, mined: Tensor) -> None:
-        """The network has changed, so the posterior is made anew from fresh features."""
-        self.queue.append((draw_views(self.roles.valid, len(mined), self.generator), mined))
-        self.posterior = self._prior()
-        for valid, outliers in self.queue:
-            for views, target in ((valid, -self.schedule.target), (outliers, self.schedule.target)):
-                for features in self._features(views):
-                    self.posterior.observe(features, torch.full((len(features),), target))
+    def _score(self, views: Tensor, boundary: Tensor) -> Candidates:
+        mine = cluster.share(views)
+        scores, done = torch.empty(len(mine), 2), 0
+        for features in self.learner.features(mine):
+            distance = (with_intercept(features) @ boundary.to(features)).abs()
+            pairs = torch.stack([distance, energy(self.learner.network.head(features))], dim=1)
+            scores[done : (done := done + len(pairs))] = pairs
+        return Candidates(*cluster.gathered(scores).unbind(1))
 
-    def _features(self, views: Tensor) -> Iterator[Tensor]:
-        self.network.eval()
-        for part in views.split(4 * self.schedule.batch_size):
-            yield self.network.features(self.inputs(part)).float()
+    def _train(self, mined: Tensor) -> dict[str, float]:
+        roles, schedule, steps = self.roles, self.schedule, self.schedule.steps
+        known = draw_views(roles.known, 2 * len(roles.known), self.generator)
+        outliers = batches(torch.cat([mined, known]), schedule.outlier_batch_size, self.generator)
+        valid = draw_views(roles.valid, steps * schedule.batch_size, self.generator)
+        sums: dict[str, Tensor] = {}
+        for step, batch in enumerate(valid.split(schedule.batch_size), self.epochs_done * steps):
+            rate = schedule.rate(step, schedule.epochs * steps)
+            for name, value in self._step(_my_part(batch), _my_part(next(outliers)), rate).items():
+                sums[name] = sums.get(name, 0) + value.detach()
+        cluster.agree_on_buffers(self.learner.network)
+        means = cluster.summed(torch.stack(list(sums.values()))) / (steps * cluster.size())
+        return dict(zip(sums, means.tolist(), strict=True))
+
+    def _step(self, valid: Tensor, outliers: Tensor, rate: float) -> dict[str, Tensor]:
+        logits = self.learner.logits(torch.cat([valid, outliers]))
+        inside, outside = logits.split([len(valid), len(outliers)])
+        labels = self.roles.labels[valid[:, 0]].to(logits.device)
+        handicap = self.schedule.known_margin * torch.isin(outliers[:, :1], self.roles.known)
+        losses = self.objective(inside, labels, outside + handicap.to(logits))
+        self.learner.step(torch.stack(list(losses.values())).sum(), rate)
+        return losses | {"valid_energy": energy(inside).mean()}
 
     def _prior(self) -> Posterior:
-        return Posterior(self.network.head.in_features, self.schedule.prior, self.schedule.noise)
+        width = self.learner.network.head.in_features
+        return Posterior(width, self.schedule.prior, self.schedule.noise)
+
+
+def _my_part(batch: Tensor) -> Tensor:
+    """A batch with fewer rows than there are processes goes to each of them whole."""
+    return cluster.share(batch) if len(batch) >= cluster.size() else batch

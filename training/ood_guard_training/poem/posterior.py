@@ -18,19 +18,23 @@ class Posterior:
     """
 
     def __init__(self, features: int, prior: float, noise: float) -> None:
-        self._noise = noise
-        self.precision = torch.eye(features + 1, dtype=torch.float64) / prior
-        self._moment = torch.zeros(features + 1, dtype=torch.float64)
+        self._prior, self._noise = prior, noise
+        self.sums = torch.zeros(features + 1, features + 2, dtype=torch.float64)
+        """Phi Phi^T, and Phi y as the last column. Those of several shares of the data add up."""
+
+    @property
+    def precision(self) -> Tensor:
+        identity = torch.eye(len(self.sums), dtype=torch.float64)
+        return self.sums[:, :-1] / self._noise + identity / self._prior
 
     def observe(self, features: Tensor, targets: Tensor) -> None:
         rows = with_intercept(features).double()
-        self.precision += (rows.T @ rows).cpu() / self._noise
-        self._moment += (rows.T @ targets.to(rows)).cpu() / self._noise
+        self.sums += (rows.T @ torch.cat([rows, targets.to(rows)[:, None]], dim=1)).cpu()
 
     def sample(self, generator: torch.Generator, scale: float = 1.0, count: int = 1) -> Tensor:
         """`count` rows of weights, drawn with `scale` times the covariance."""
         lower = torch.linalg.cholesky(self.precision)
-        mean = torch.cholesky_solve(self._moment[:, None], lower)
+        mean = torch.cholesky_solve(self.sums[:, -1:] / self._noise, lower)
         noise = torch.randn(len(mean), count, generator=generator, dtype=torch.float64)
         spread: Tensor = torch.linalg.solve_triangular(lower.T, noise, upper=True)
         return (mean + math.sqrt(scale) * spread).T

@@ -5,19 +5,28 @@ precision: auto
 
 views: 2
 crop: 0.6
+pool_crop: null
+history: 1
+calibration_size: 5000
 pool_size: 5000
 synthetic: 400
 
 miner: thompson
+outlier_share: 1
+candidates: 8
 queue_epochs: 4
+queue_size: null
 posterior_scale: 1
 
 epochs: 8
 batch_size: 1024
 learning_rate: 0.3
+rate_shape: triangle
 weight_decay: 0.03
 class_loss: squared
+label_smoothing: 0
 beta: 0.3
 margin: 5
+outlier_margin: null
 width: 2048
 distance_weight: 3

@@ -1,0 +1,113 @@
+"""The networks that are trained from scratch. Each takes uint8 pixels and gives features."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ood_guard_training.export import Normalise
+from ood_guard_training.poem.learner import Network
+from ood_guard_training.winograd import Winograd
+
+_KEPT_COMPONENTS = 8
+_WHITENING_FLOOR = 5e-3
+# Each convolution's width, in that of the first, and whether the side is halved after it.
+_WHITENED_LAYERS = (1, True), (1, False), (2, True), (4, False), (4, True), (4, False)
+_DENSE_LAYERS = 16
+
+
+def new_network(name: str, examples: Tensor, width: int, outputs: int) -> Network:
+    """Its logits start at zero. `examples` are training images, N x side x side x 3."""
+    normalise = Normalise((0.5, 0.5, 0.5), (0.25, 0.25, 0.25), examples.shape[1])
+    layers = _BODIES[name](normalise(examples), width)
+    features = nn.Sequential(normalise, *layers, nn.Flatten())
+    with torch.no_grad():
+        head = nn.Linear(features.eval()(examples[:1]).shape[1], outputs)
+    for parameter in head.parameters():
+        nn.init.zeros_(parameter)
+    return Network(features, head)
+
+
+def _small(examples: Tensor, width: int) -> list[nn.Module]:
+    """Stages of two convolutions. Each halves the side, down to 4, and doubles the width."""
+    layers: list[nn.Module] = []
+    side, channels, most = examples.shape[-1], 3, 8 * width
+    while True:
+        for _ in range(2):
+            layers += [_convolution(channels, width), nn.BatchNorm2d(width), nn.ReLU()]
+            channels = width
+        if side < 8:
+            return [*layers, nn.MaxPool2d(side)]
+        layers.append(nn.MaxPool2d(2))
+        side, width = side // 2, min(most, 2 * width)
+
+
+def _whitened(examples: Tensor, width: int) -> list[nn.Module]:
+    """Three stages on whitened patches, after Jordan: 94% on CIFAR-10 in 3.29 seconds (2024)."""
+    layers: list[nn.Module] = [_whitening(examples), nn.GELU()]
+    side, channels = examples.shape[-1] - 1, 2 * _KEPT_COMPONENTS
+    for times, pools in _WHITENED_LAYERS:
+        wide = times * width
+        convolution = Winograd(channels, wide, side) if side < 16 else _convolution(channels, wide)
+        nn.init.dirac_(convolution.weight[:channels])
+        pool = [nn.MaxPool2d(2)] if pools and side > 1 else []
+        layers += [convolution, *pool, nn.BatchNorm2d(wide), nn.GELU()]
+        side, channels = side // 2 if pool else side, wide
+    return [*layers, nn.MaxPool2d(side)]
+
+
+def _whitening(examples: Tensor) -> nn.Conv2d:
+    """Fixed filters for the strongest principal components of 2 x 2 patches, in both signs.
+
+    The weakest ones are fine detail in colour, which tells more of a file's past than its subject.
+    """
+    patches = functional.unfold(examples, 2, stride=3).transpose(1, 2).flatten(0, 1).double()
+    variances, directions = torch.linalg.eigh(patches.T @ patches / len(patches))
+    filters = (directions / (variances + _WHITENING_FLOOR).sqrt()).T[-_KEPT_COMPONENTS:]
+    layer = nn.Conv2d(3, 2 * len(filters), 2, bias=False).requires_grad_(False)
+    layer.weight.copy_(torch.cat([filters, -filters]).view_as(layer.weight))
+    return layer
+
+
+class _DenseLayer(nn.Module):
+    def __init__(self, channels: int, growth: int) -> None:
+        super().__init__()
+        self.new = nn.Sequential(
+            *_preactivated(channels, 4 * growth, 1), *_preactivated(4 * growth, growth, 3)
+        )
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return torch.cat([maps, self.new(maps)], dim=1)
+
+
+def _densenet(examples: Tensor, growth: int) -> list[nn.Module]:
+    """DenseNet-BC-100 (Huang, Liu, van der Maaten and Weinberger, CVPR 2017)."""
+    channels = 2 * growth
+    layers: list[nn.Module] = [_convolution(3, channels)]
+    for block in range(3):
+        if block:
+            layers += [*_preactivated(channels, channels // 2, 1), nn.AvgPool2d(2)]
+            channels //= 2
+        for _ in range(_DENSE_LAYERS):
+            layers.append(_DenseLayer(channels, growth))
+            channels += growth
+    for module in nn.Sequential(*layers).modules():
+        if isinstance(module, nn.Conv2d):
+            nn.init.kaiming_normal_(module.weight, mode="fan_out")
+    return [*layers, nn.BatchNorm2d(channels), nn.ReLU(), nn.AdaptiveAvgPool2d(1)]
+
+
+def _preactivated(inputs: int, outputs: int, side: int) -> list[nn.Module]:
+    return [nn.BatchNorm2d(inputs), nn.ReLU(), _convolution(inputs, outputs, side)]
+
+
+def _convolution(inputs: int, outputs: int, side: int = 3) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, side, padding=side // 2, bias=False)
+
+
+_BODIES: dict[str, Callable[[Tensor, int], list[nn.Module]]] = {
+    "small": _small,
+    "whitened": _whitened,
+    "densenet": _densenet,
+}

@@ -1,0 +1,3 @@
+# `cifar` in a fraction of the time, for experiments.
+base: cifar
+epochs: 6

@@ -1,0 +1,31 @@
+# 32 px photos by the ten thousand, from scratch.
+base: tiny
+image_size: 32
+network: whitened
+width: 64
+optimiser: muon
+mixed_precision: true
+compile: true
+
+views: 4
+crop: 1
+pool_crop: [0.15, 1]
+history: 0.5
+calibration_size: 2000
+pool_size: 1300000
+synthetic: 4000
+mirror: true
+shift: 3
+cutout: 8
+
+outlier_share: 0.25
+candidates: 4
+queue_size: 500
+
+epochs: 40
+batch_size: 384
+learning_rate: 0.05
+weight_decay: 0.01
+label_smoothing: 0.1
+beta: 0.05
+margin: 6
