@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from ood_guard.server.ports import free_port
+
 CHECKOUT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 QUICK_RECIPE = "base: tiny\nepochs: 3\nviews: 2\nsynthetic: 100\nwidth: 12\n"
@@ -27,6 +29,11 @@ def run(*command, cwd=None, env=None, status=0):
 
 def ood_guard(*arguments, **options):
     return run(BIN / "ood-guard", *arguments, **options)
+
+
+def torchrun(*arguments, **options):
+    address = "--master-addr", "127.0.0.1", "--master-port", free_port()
+    return run(BIN / "torchrun", "--nproc-per-node", 2, *address, *arguments, **options)
 
 
 def json_lines(result):

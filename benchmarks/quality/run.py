@@ -94,7 +94,7 @@ class Task:
         features = torch.cat([valid[images], outliers])
         own, pool = torch.arange(len(features)).split([len(images), len(outliers)])
         roles = Roles(torch.cat([labels, torch.full_like(pool, -1)]), own, pool, pool[:0])
-        roles = roles.without(find_lookalikes(own, pool, lambda some: [features[some, 0]]))
+        roles = roles.without(find_lookalikes(own, pool, features[:, 0]))
         trainer = HeadTrainer(features, roles, self.recipe.model_copy(update=changes))
         deque(trainer.loop().run(), maxlen=0)
         return trainer.head()

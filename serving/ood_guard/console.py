@@ -19,7 +19,7 @@ out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_NUMBER = re.compile(r"-?[\d.,]*%?")
+_NUMBER = re.compile(r"-?[\d.,]*%?( ± [\d.]+)?")
 _LISTED = 10
 
 

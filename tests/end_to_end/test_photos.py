@@ -16,6 +16,7 @@ from ood_guard.images import decode
 from ood_guard.renditions import encode
 from ood_guard_training.head import HeadTrainer
 from ood_guard_training.poem.data import Roles
+from ood_guard_training.poem.objectives import energy
 from ood_guard_training.recipe import Recipe
 from support import metric, post, post_files, serving
 
@@ -83,13 +84,36 @@ def test_every_format_gets_a_verdict(guard, shared_data):
     assert {type(v) for v in guard.predict_many(s.read() for s in samples)} == {Verdict}
 
 
-def test_the_three_miners_select_clearly_different_outliers(guard, shared_data):
-    valid = read_dataset(shared_data / "photos/train")[::4]
+@pytest.fixture(scope="module")
+def embedded(guard, shared_data):
+    """The features of half the training photos, cardboard first, and of the pool."""
+    valid = read_dataset(shared_data / "photos/train")[::2]
     images = valid + read_dataset(shared_data / "photos/outliers")
     outputs = guard.runtime.map(lambda sample: guard.pixels(sample.read()), images)
     features = torch.stack([torch.from_numpy(output["features"]) for output in outputs])
     labels = torch.tensor([guard.manifest.classes.index(sample.label) for sample in valid])
-    roles = Roles(labels, *torch.arange(len(images)).split([len(valid), 400, 0]))
+    return features, Roles(labels, *torch.arange(len(images)).split([len(valid), 400, 0]))
+
+
+def test_training_against_flagged_cardboard_stops_fresh_cardboard(embedded):
+    features, roles = embedded
+    cardboard, others = roles.valid[roles.labels == 0], roles.valid[roles.labels > 0]
+    held_out, training = others[::3], others[torch.arange(len(others)) % 3 > 0]
+
+    def flagged(known):
+        parts = Roles(roles.labels - 1, training, roles.pool, known)
+        trainer = HeadTrainer(features, parts, Recipe.load("accurate", {"views": 1}))
+        list(trainer.loop().run())
+        energies = energy(trainer.head()(features[:, 0]))
+        return energies[cardboard] > energies[held_out].quantile(0.97)
+
+    before = flagged(cardboard[:0])
+    after = flagged(cardboard[::2][before[::2]])
+    assert (~before[1::2]).sum() >= max(10, 2 * (~after[1::2]).sum())
+
+
+def test_the_three_miners_select_clearly_different_outliers(embedded):
+    features, roles = embedded
 
     def selections(miner):
         trainer = HeadTrainer(

@@ -81,7 +81,7 @@ def test_lookalikes_are_left_out_and_a_clean_pool_is_kept_whole():
     strays, foreign = around(CENTRES[torch.arange(20) % 3]), torch.randn(380, 32)
     for pool, expected in ((torch.cat([strays, foreign]), range(300, 320)), (foreign, [])):
         features, roles = with_roles(torch.arange(300) % 3, pool)
-        left_out = find_lookalikes(roles.valid, roles.pool, lambda i, f=features: f[i].split(50))
+        left_out = find_lookalikes(roles.valid, roles.pool, features)
         cleaned = roles.without(left_out)
         assert set(left_out.tolist()) <= set(expected)
         assert len(left_out) >= 0.9 * len(expected)

@@ -100,7 +100,8 @@ def test_a_seed_gives_the_same_model(messy, spied):
 
 def test_the_fingerprint_follows_the_data_and_not_the_recipe(messy):
     def of(sources, **overrides):
-        return fingerprint(plan(sources, None, overrides, Guarantee())).content
+        job = plan(sources, None, overrides, Guarantee())
+        return fingerprint(job.valid, job.pool, job.known).content
 
     assert of(messy) == of(messy, image_size=16, seed=3) != of(Sources(messy.data))
 

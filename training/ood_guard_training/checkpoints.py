@@ -17,7 +17,7 @@ from ood_guard_training.poem import cluster
 
 T = TypeVar("T")
 
-LOOP = "loop"
+LOOP = "Training"
 _SETTINGS = "settings"
 
 
@@ -71,22 +71,23 @@ class Attempts:
         return checkpoints
 
     def furthest(self) -> str | None:
-        """The id of the run to resume. None if there is no unfinished run at all."""
+        """The id of the run to resume, if any has these settings."""
 
         def progress(folder: Path) -> tuple[int, int]:
             epochs = (Checkpoints(folder).read(LOOP) or {}).get("epochs", ())
             return len(epochs), len(list(folder.iterdir()))
 
-        differences = self._differences()
-        if same := [folder for folder, keys in differences.items() if not keys]:
-            return max(same, key=progress).name
-        if differences:
+        same = [folder for folder, keys in self._differences().items() if not keys]
+        return max(same, key=progress).name if same else None
+
+    def refuse_others(self) -> None:
+        """For a user who means to resume, and would not want to start anew by a slip."""
+        if differences := self._differences():
             folder = min(differences, key=lambda each: len(differences[each]))
             raise GuardError(
                 f"The unfinished run in {folder} differs in {', '.join(differences[folder])}. "
                 "Give the same data and options, or drop --resume to start anew."
             )
-        return None
 
     def finish(self) -> None:
         """Remove the runs with these settings, now that their model is written."""

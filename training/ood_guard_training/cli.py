@@ -24,36 +24,41 @@ def _option(text: str) -> object:
     return typer.Option(help=text, show_default=False)
 
 
+Data = Annotated[
+    str | None, _option("Labelled images: folders, CSV, Parquet, .npz or cifar10. Default: digits.")
+]
+Outliers = Annotated[str | None, _option("A pool of varied images to mine outliers from.")]
+Test = Annotated[str | None, _option("Valid images to measure on. Default: those held out.")]
+RecipeName = Annotated[str | None, _option("accurate, fast, tiny, cifar, ..., or a YAML file.")]
+BackboneName = Annotated[str | None, _option("A timm model name.")]
+ImageSize = Annotated[int | None, _option("The side of the model's input, in pixels.")]
+Epochs = Annotated[int | None, _option("Rounds of mining and training.")]
+Seed = Annotated[int | None, _option("The same seed gives the same result. Default: 0.")]
 Name = Annotated[str, typer.Option(help="The model's name in the file, the URL and the registry.")]
 Out = Annotated[Path, typer.Option(help="The folder for the archive and the report.")]
 
 
 @app.command()
 def train(
-    data: Annotated[
-        str | None, _option("Labelled images: folders, CSV, Parquet or .npz. Default: digits.")
-    ] = None,
-    outliers: Annotated[
-        str | None, _option("A pool of varied images to mine outliers from.")
-    ] = None,
+    data: Data = None,
+    outliers: Outliers = None,
     known_foreign: Annotated[
         list[str] | None, _option("Confirmed foreign images, always trained on. May be repeated.")
     ] = None,
     ood: ForeignData = None,
-    recipe: Annotated[
-        str | None, _option("accurate, fast, tiny, cifar, ..., or a YAML file.")
-    ] = None,
-    backbone: Annotated[str | None, _option("A timm model name.")] = None,
+    test: Test = None,
+    recipe: RecipeName = None,
+    backbone: BackboneName = None,
     weights: Annotated[str | None, _option("Your own checkpoint of --backbone.")] = None,
-    image_size: Annotated[int | None, _option("The side of the model's input, in pixels.")] = None,
+    image_size: ImageSize = None,
     miner: Annotated[
         MinerName | None, _option("How outliers are chosen. Default: thompson.")
     ] = None,
-    epochs: Annotated[int | None, _option("Rounds of mining and training.")] = None,
+    epochs: Epochs = None,
     precision: Annotated[str | None, _option("auto, int8 or float32. Default: auto.")] = None,
     tpr: Tpr = 0.95,
     confidence: Confidence = 0.95,
-    seed: Annotated[int | None, _option("The same seed gives the same model. Default: 0.")] = None,
+    seed: Seed = None,
     name: Name = "guard",
     out: Out = Path("model_store"),
     resume: Annotated[
@@ -69,7 +74,7 @@ def train(
     archive = _archive(out, name)
     if weights and not (backbone or recipe):
         raise GuardError("--weights needs --backbone, the timm name of the checkpoint's network.")
-    sources = Sources(data, outliers, known_foreign or [], ood or [])
+    sources = Sources(data, outliers, known_foreign or [], ood or [], test)
     overrides = {
         "backbone": backbone,
         "weights": weights,
@@ -84,6 +89,39 @@ def train(
     from ood_guard_training.run import run_training
 
     run_training(job, sources, archive, as_json, resume)
+
+
+@app.command()
+def compare(
+    data: Data = None,
+    outliers: Outliers = None,
+    ood: ForeignData = None,
+    test: Test = None,
+    methods: Annotated[str | None, _option("Such as msp,oe,poem. Default: all eleven.")] = None,
+    seeds: Annotated[int, typer.Option(min=1, max=100, help="How often each is repeated.")] = 1,
+    recipe: RecipeName = None,
+    backbone: BackboneName = None,
+    image_size: ImageSize = None,
+    epochs: Epochs = None,
+    seed: Seed = None,
+    out: Annotated[Path, typer.Option(help="The folder for the plot.")] = Path("model_store"),
+    as_json: Json = False,
+) -> None:
+    """Train and score POEM and ten other methods on the same images, network and budget."""
+    _require_training("pytorch_ood")
+    from ood_guard.archive import check_writable
+    from ood_guard.threshold import Guarantee
+    from ood_guard_training.compare.run import chosen, run_comparison
+    from ood_guard_training.job import Sources, plan
+
+    if data and not ood:
+        raise GuardError("A comparison needs foreign images to measure on. Give them as --ood.")
+    names, plot = chosen(methods), out.expanduser() / "comparison.png"
+    check_writable(plot)
+    sources = Sources(data, outliers, ood=ood or [], test=test)
+    overrides = {"backbone": backbone, "image_size": image_size, "epochs": epochs, "seed": seed}
+    job = plan(sources, recipe, overrides, Guarantee())
+    run_comparison(job, sources, names, seeds, plot, as_json)
 
 
 @app.command()
@@ -114,8 +152,8 @@ def promote(
     run_promotion(name, version, data, ood or [], tolerance)
 
 
-def _require_training() -> None:
-    if missing := [name for name in ("torch", "timm", "mlflow") if find_spec(name) is None]:
+def _require_training(*more: str) -> None:
+    if missing := [name for name in ("torch", "timm", "mlflow", *more) if not find_spec(name)]:
         raise GuardError(f"This command needs {', '.join(missing)}. Install 'ood-guard[train]'.")
 
 

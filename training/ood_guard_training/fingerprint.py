@@ -1,6 +1,7 @@
 """Short hashes by which two runs can be told to have had the same data."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,7 +9,6 @@ import numpy as np
 
 from ood_guard.parallel import parallel_map
 from ood_guard.samples import Sample
-from ood_guard_training.job import Job
 
 
 class Fingerprint(NamedTuple):
@@ -18,9 +18,9 @@ class Fingerprint(NamedTuple):
     """Changes with their order too."""
 
 
-def fingerprint(job: Job) -> Fingerprint:
+def fingerprint(*sets: Sequence[Sample]) -> Fingerprint:
     content, order = hashlib.sha256(), hashlib.sha256()
-    for samples in (job.valid, job.pool, job.known):
+    for samples in sets:
         hashes = list(parallel_map(_hash, samples, chunk=64))
         content.update(b"".join(sorted(hashes)) + b"|")
         order.update(b"".join(hashes) + b"|")

@@ -4,19 +4,24 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import torch
 from torch.nn.functional import cross_entropy
 
 from ood_guard.bundle import Precision
+from ood_guard.errors import GuardError
+from ood_guard.progress import Track
+from ood_guard_training.checkpoints import Checkpoints
 from ood_guard_training.poem.data import Roles
 from ood_guard_training.poem.learner import Learner
-from ood_guard_training.poem.loop import Poem
+from ood_guard_training.poem.loop import Epoch, Poem
 from ood_guard_training.poem.miners import MINERS
 from ood_guard_training.poem.objectives import ClassLoss, EnergyMargins, SquaredError
 from ood_guard_training.poem.schedule import RATES, Schedule
 from ood_guard_training.recipe import Recipe
+
+T = TypeVar("T")
 
 _LEAST_STEPS = 12
 
@@ -36,6 +41,22 @@ class Trained:
 def poem_loop(learner: Learner, roles: Roles, recipe: Recipe) -> Poem:
     objective = energy_margins(roles.classes, recipe)
     return Poem(learner, roles, MINERS[recipe.miner], objective, schedule(roles, recipe))
+
+
+def run_to_end(
+    loop: Poem, note: Callable[[Epoch], T], name: str, checkpoints: Checkpoints, track: Track
+) -> list[T]:
+    """From its checkpoint, if there is one. Gives the notes of all epochs, which are kept too."""
+    notes: list[T] = []
+    if saved := checkpoints.load(name):
+        loop.load_state_dict(saved["state"])
+        notes = saved["epochs"]
+    for epoch in track(loop.run(), name, loop.schedule.epochs - len(notes)):
+        if not all(map(math.isfinite, epoch.statistics.values())):
+            raise GuardError("Training diverged. Lower the recipe's learning_rate.")
+        notes.append(note(epoch))
+        checkpoints.save(name, {"state": loop.state_dict(), "epochs": notes})
+    return notes
 
 
 def class_loss(classes: int, recipe: Recipe) -> ClassLoss:

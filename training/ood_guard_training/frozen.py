@@ -53,16 +53,9 @@ def train_on_backbone(
     checkpoints: Checkpoints,
     track: Track,
 ) -> Trained:
-    cache, roles = corpus.cache, corpus.roles
-    graphs, notes = shipped_graphs(backbone, corpus, recipe, track)
-
-    images = torch.cat([roles.valid, roles.pool, roles.known])
-    extract = extractor(backbone, graphs, cache, recipe.views)
-    found = features_of(images, extract, "Features", checkpoints, track)
-    features = torch.zeros(len(roles.labels), *found.shape[1:]).index_copy_(0, images, found)
-
-    as_given = features[:, 0]
-    lookalikes = find_lookalikes(corpus.distinct, roles.pool, lambda i: as_given[i].split(1024))
+    graphs, notes = shipped_graphs(backbone, corpus, recipe, checkpoints, track)
+    features, lookalikes = training_features(backbone, graphs, corpus, recipe, checkpoints, track)
+    roles, as_given = corpus.roles, features[:, 0]
     trainer = HeadTrainer(features, roles.without(lookalikes), recipe)
     watch(trainer.loop())
     head = trainer.head()
@@ -79,7 +72,7 @@ def train_on_backbone(
 
 
 def shipped_graphs(
-    backbone: Backbone, corpus: Corpus, recipe: Recipe, track: Track
+    backbone: Backbone, corpus: Corpus, recipe: Recipe, checkpoints: Checkpoints, track: Track
 ) -> tuple[Graphs, list[str]]:
     """The backbone in each precision that ships, and why."""
     generator = torch.Generator().manual_seed(recipe.seed)
@@ -98,12 +91,30 @@ def shipped_graphs(
 
     def tried(name: Precision) -> Tensor:
         extract, trial = _on_cpu(both[name], corpus.cache, 1), torch.cat([valid, pool])
-        return features_of(trial, extract, f"Trying {name}", Checkpoints(), track)[:, 0]
+        return features_of(trial, extract, f"Trying {name}", checkpoints, track)[:, 0]
 
     cost = int8_cost(tried("float32"), tried("int8"), corpus.roles.labels[valid])
     if cost.acceptable:
         return both, [f"{cost}. That is within chance and half a point, so INT8 ships."]
     return {"float32": exact}, [f"{cost}. That is too much, so only float32 ships."]
+
+
+def training_features(
+    backbone: Backbone,
+    graphs: Graphs,
+    corpus: Corpus,
+    recipe: Recipe,
+    checkpoints: Checkpoints,
+    track: Track,
+) -> tuple[Tensor, Tensor]:
+    """The features by image and view, zero for those not trained on, and the pool's look-alikes."""
+    roles = corpus.roles
+    images = torch.cat([roles.valid, roles.pool, roles.known])
+    extract = extractor(backbone, graphs, corpus.cache, recipe.views)
+    found = features_of(images, extract, "Features", checkpoints, track)
+    features = torch.zeros(len(roles.labels), *found.shape[1:]).index_copy_(0, images, found)
+    lookalikes = find_lookalikes(corpus.distinct, roles.pool, features[:, 0])
+    return features, lookalikes
 
 
 def features_of(

@@ -20,8 +20,8 @@ _SMALL_CLASS_POWER = 0.35
 
 
 class HeadTrainer:
-    def __init__(self, features: Tensor, roles: Roles, recipe: Recipe) -> None:
-        """`features` is images x views x width."""
+    def __init__(self, features: Tensor, roles: Roles, recipe: Recipe, outputs: int = 0) -> None:
+        """`features` is images x views x width. By default there is an output for each class."""
         self._roles, self._recipe = roles, recipe
         anchors = _choose_anchors(roles, recipe.width, recipe.seed)
         self._likeness = Likeness(features[anchors, 0], spread_of(features[roles.valid, 0]))
@@ -30,10 +30,13 @@ class HeadTrainer:
         self._phi = torch.empty(*features.shape[:2], len(anchors))
         for source, target in zip(features.split(512), self._phi.split(512), strict=True):
             target.flatten(0, 1)[:] = self._likeness(source.flatten(0, 1)) @ self._whitening
-        self._layer = nn.Linear(len(anchors), roles.classes, bias=False)
+        self._layer = nn.Linear(len(anchors), outputs or roles.classes, bias=False)
         nn.init.zeros_(self._layer.weight)
 
     def loop(self) -> Poem:
+        return poem_loop(self.learner(), self._roles, self._recipe)
+
+    def learner(self) -> Learner:
         roles, recipe, phi = self._roles, self._recipe, self._phi
         moment = torch.stack(
             [
@@ -47,15 +50,15 @@ class HeadTrainer:
         def inputs(views: Tensor) -> Tensor:
             return phi[views[:, 0], views[:, 1] % phi.shape[1]]
 
-        learner = Learner(Network(nn.Identity(), self._layer), [optimiser], inputs)
-        return poem_loop(learner, roles, recipe)
+        return Learner(Network(nn.Identity(), self._layer), [optimiser], inputs)
 
     def head(self) -> nn.Module:
         """The backbone's features to logits, with the whitening folded into the weights."""
         # Few examples give weak logits, so a small class would lose every close call.
         sizes = self._roles.labels[self._roles.valid].bincount().double()
         gains = (sizes.quantile(0.5) / sizes).clamp(min=1).float() ** _SMALL_CLASS_POWER
-        weights = self._whitening @ self._layer.weight.data.T * gains
+        weights = self._whitening @ self._layer.weight.data.T
+        weights[:, : len(gains)] *= gains[: weights.shape[1]]
         return KernelHead(
             self._likeness, weights, self._valid_anchors, self._recipe.distance_weight
         )

@@ -9,7 +9,7 @@ from ood_guard.datasets import read_dataset
 from ood_guard.errors import GuardError, ImageError
 from ood_guard.evaluation import read_foreign_sets
 from ood_guard.images import decode
-from ood_guard.samples import Sample, Skipped
+from ood_guard.samples import Sample, Skipped, first_split
 from ood_guard.threshold import Guarantee
 from ood_guard_training.digits import digit_samples, photo_samples
 from ood_guard_training.recipe import Recipe
@@ -26,6 +26,8 @@ class Sources:
     outliers: str | None = None
     known_foreign: Sequence[str] = ()
     ood: Sequence[str] = ()
+    test: str | None = None
+    """Valid images to measure on, in place of the test split of `data`."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,10 @@ def plan(
     samples = digit_samples() if sources.data is None else read_dataset(sources.data)
     if not any(sample.split in (None, "train") for sample in samples):
         samples = [replace(sample, split=None) for sample in samples]
+    if sources.test is not None:
+        samples = [sample for sample in samples if sample.split != "test"]
+        test = first_split(read_dataset(sources.test), "test", "val")
+        samples += [replace(sample, split="test") for sample in test]
     valid = [sample for sample in samples if sample.label is not None]
     classes = require_classes(valid)
     require_images(sum(sample.split != "test" for sample in valid), len(classes), guarantee)

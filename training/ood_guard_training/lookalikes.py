@@ -11,24 +11,34 @@ from ood_guard_training.poem import cluster
 _REFERENCE_IMAGES = 10_000
 
 
-def find_lookalikes(
-    valid: Tensor, pool: Tensor, features: Callable[[Tensor], Iterable[Tensor]]
-) -> Tensor:
-    """The pool's images to leave out, nearest first. `features` streams those of any images.
+def find_lookalikes(valid: Tensor, pool: Tensor, features: Tensor) -> Tensor:
+    """By a pretrained network's features: as near to the valid images as they are to each other."""
+    reference = normalize(features[reference_images(valid)])
 
-    A look-alike is as near to the valid images as they are to each other.
-    Half of the valid images in a pool are nearer than the median valid image, and hardly any
-    foreign one is. That count limits how many are taken, so a clean pool keeps its hardest images.
+    def nearness(images: Tensor, rank: int = 1) -> Tensor:
+        similarities = (normalize(features[part]) @ reference.T for part in images.split(1024))
+        return listed(part.topk(rank).values[:, -1] for part in similarities)
+
+    return most_alike(nearness(reference_images(valid), rank=2), pool, nearness, spread=4)
+
+
+def most_alike(own: Tensor, pool: Tensor, score: Callable[[Tensor], Tensor], spread: int) -> Tensor:
+    """The pool's images to leave out, highest score first. `own` has the valid images' scores.
+
+    Half of the valid images in a pool beat the median valid image, and hardly any foreign one does.
+    No more than `spread` times that count are taken, so a clean pool keeps its hardest images.
     """
-    reference = normalize(torch.cat(list(features(valid[:: 1 + len(valid) // _REFERENCE_IMAGES]))))
-    own = _nearness(reference.split(1024), reference, rank=2)
-    theirs = cluster.gathered(_nearness(features(cluster.share(pool)), reference, rank=1))
+    theirs = cluster.gathered(score(cluster.share(pool)))
     plausible = int((theirs > own.quantile(0.01)).sum())
     typical = int((theirs > own.median()).sum())
-    count = min(plausible, 4 * typical, len(pool) - len(pool) // 10 - 1)
+    count = min(plausible, spread * typical, len(pool) - len(pool) // 10 - 1)
     return pool[theirs.topk(count).indices]
 
 
-def _nearness(queries: Iterable[Tensor], reference: Tensor, rank: int) -> Tensor:
-    nearest = ((normalize(part) @ reference.T).topk(rank).values[:, -1] for part in queries)
-    return torch.tensor([value for part in nearest for value in part.tolist()])
+def reference_images(valid: Tensor) -> Tensor:
+    return valid[:: 1 + len(valid) // _REFERENCE_IMAGES]
+
+
+def listed(parts: Iterable[Tensor]) -> Tensor:
+    """Like `cat`. Keeping the small parts between the large batches would fragment the heap."""
+    return torch.tensor([value for part in parts for value in part.tolist()])

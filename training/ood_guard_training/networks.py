@@ -10,7 +10,7 @@ from ood_guard_training.export import Normalise
 from ood_guard_training.poem.learner import Network
 from ood_guard_training.winograd import Winograd
 
-_KEPT_COMPONENTS = 8
+_KEPT_COMPONENTS = 6
 _WHITENING_FLOOR = 5e-3
 # Each convolution's width, in that of the first, and whether the side is halved after it.
 _WHITENED_LAYERS = (1, True), (1, False), (2, True), (4, False), (4, True), (4, False)
@@ -45,7 +45,7 @@ def _small(examples: Tensor, width: int) -> list[nn.Module]:
 
 def _whitened(examples: Tensor, width: int) -> list[nn.Module]:
     """Three stages on whitened patches, after Jordan: 94% on CIFAR-10 in 3.29 seconds (2024)."""
-    layers: list[nn.Module] = [_whitening(examples), nn.GELU()]
+    layers: list[nn.Module] = [soften := _SoftColour(), _whitening(soften(examples)), nn.GELU()]
     side, channels = examples.shape[-1] - 1, 2 * _KEPT_COMPONENTS
     for times, pools in _WHITENED_LAYERS:
         wide = times * width
@@ -57,11 +57,24 @@ def _whitened(examples: Tensor, width: int) -> list[nn.Module]:
     return [*layers, nn.MaxPool2d(side)]
 
 
-def _whitening(examples: Tensor) -> nn.Conv2d:
-    """Fixed filters for the strongest principal components of 2 x 2 patches, in both signs.
+class _SoftColour(nn.Module):
+    """Blurs the colour and keeps the brightness.
 
-    The weakest ones are fine detail in colour, which tells more of a file's past than its subject.
+    JPEG stores colour at half the size, so its fine detail tells of a file's past, not its subject.
     """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.luma = nn.Buffer(torch.tensor([0.299, 0.587, 0.114]).view(3, 1, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        brightness = (images * self.luma).sum(dim=1, keepdim=True)
+        colour = functional.avg_pool2d(images - brightness, 3, 1, 1, count_include_pad=False)
+        return brightness + colour
+
+
+def _whitening(examples: Tensor) -> nn.Conv2d:
+    """Fixed filters for the strongest principal components of 2 x 2 patches, in both signs."""
     patches = functional.unfold(examples, 2, stride=3).transpose(1, 2).flatten(0, 1).double()
     variances, directions = torch.linalg.eigh(patches.T @ patches / len(patches))
     filters = (directions / (variances + _WHITENING_FLOOR).sqrt()).T[-_KEPT_COMPONENTS:]

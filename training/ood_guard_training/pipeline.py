@@ -1,6 +1,5 @@
 """From a job to a calibrated bundle: read, train, export, calibrate, measure."""
 
-import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -13,7 +12,6 @@ import torch
 
 from ood_guard.bundle import PROBES, TRAINED_ON, Bundle, Manifest, array_file, graph_file
 from ood_guard.calibration import Measurement, calibrated_variants, measure
-from ood_guard.errors import GuardError
 from ood_guard.evaluation import Evaluation, Judged, evaluate, judged
 from ood_guard.guard import Guard
 from ood_guard.images import Pixels, Preprocessing
@@ -24,7 +22,7 @@ from ood_guard_training.backbone import Backbone, load_backbone
 from ood_guard_training.cache import ImageCache
 from ood_guard_training.checkpoints import LOOP, Checkpoints
 from ood_guard_training.corpus import Corpus, gather
-from ood_guard_training.fitting import Trained
+from ood_guard_training.fitting import Trained, run_to_end
 from ood_guard_training.frozen import train_on_backbone
 from ood_guard_training.job import Job, typical_side
 from ood_guard_training.own_classifier import adopt
@@ -82,17 +80,13 @@ def fit(
     """The part of a run in which all its processes take part. Each epoch keeps a few outliers."""
     epochs: list[tuple[torch.Tensor, dict[str, float]]] = []
 
+    def note(epoch: Epoch) -> tuple[torch.Tensor, dict[str, float]]:
+        if run.on_epoch:
+            run.on_epoch(epoch.statistics)
+        return epoch.mined[:_MINED_SHOWN].clone(), epoch.statistics
+
     def watch(loop: Poem) -> None:
-        if saved := run.checkpoints.load(LOOP):
-            loop.load_state_dict(saved["state"])
-            epochs.extend(saved["epochs"])
-        for epoch in run.track(loop.run(), "Training", recipe.epochs - len(epochs)):
-            if not all(map(math.isfinite, epoch.statistics.values())):
-                raise GuardError("Training diverged. Lower the recipe's learning_rate.")
-            epochs.append((epoch.mined[:_MINED_SHOWN].clone(), epoch.statistics))
-            run.checkpoints.save(LOOP, {"state": loop.state_dict(), "epochs": epochs})
-            if run.on_epoch:
-                run.on_epoch(epoch.statistics)
+        epochs.extend(run_to_end(loop, note, LOOP, run.checkpoints, run.track))
 
     if backbone:
         trained = train_on_backbone(backbone, corpus, recipe, watch, run.checkpoints, run.track)

@@ -4,7 +4,7 @@ They are made without pyplot, which would keep each alive and may want a display
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import cycle
+from itertools import cycle, product
 
 import numpy as np
 from matplotlib import font_manager
@@ -48,6 +48,19 @@ def figures(evaluation: Evaluation, epochs: Sequence[Mapping[str, float]]) -> di
     return drawn
 
 
+def comparison(curves: Mapping[str, Sequence[float]]) -> Figure:
+    """Each method's FPR95 by epoch."""
+    figure, axes = _canvas("Epoch", "Mean FPR95", height=4.4)
+    styles = product((".-", ".--"), (_BLUE, *_FOREIGN))
+    for (name, curve), (line, colour) in zip(curves.items(), styles, strict=False):
+        [drawn] = axes.plot(range(1, len(curve) + 1), curve, line, color=colour, label=name)
+        if name == "poem":
+            drawn.set(color=_INK, linestyle="-", linewidth=2.4)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    _show_small_shares(axes)
+    return _with_legend(figure)
+
+
 def _energies(evaluation: Evaluation) -> Figure:
     figure, axes = _canvas("Energy (higher is more foreign)", "Share of the set")
     sets = [("Valid", _BLUE, _energy(evaluation.valid)), *_foreign_sets(evaluation)]
@@ -86,12 +99,10 @@ def _trade_off(evaluation: Evaluation) -> Figure:
         passed.append(float((foreign <= threshold).mean()))
     points = [accepted] * len(passed), passed
     axes.plot(*points, "o", color=_INK, markersize=5, label="Threshold")
-    axes.set(xlim=(left, 1.002), ylim=(-0.002, 1))
-    axes.set_yscale("symlog", linthresh=0.01, linscale=0.5)
-    axes.set_yticks([0, 0.01, 0.03, 0.1, 0.3, 1])
+    axes.set_xlim(left, 1.002)
     axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    _show_small_shares(axes)
     return _with_legend(figure)
 
 
@@ -136,6 +147,13 @@ def _canvas(horizontal: str, vertical: str, height: float = 3.2) -> tuple[Figure
     axes.tick_params(which="both", length=0, labelcolor=_MUTED, labelsize=9)
     axes.grid(axis="y", color=_LINE)
     return figure, axes
+
+
+def _show_small_shares(axes: Axes) -> None:
+    axes.set_ylim(-0.002, 1)
+    axes.set_yscale("symlog", linthresh=0.01, linscale=0.5)
+    axes.set_yticks([0, 0.01, 0.03, 0.1, 0.3, 1])
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
 def _with_legend(figure: Figure) -> Figure:

@@ -47,12 +47,15 @@ def stoppable(advice: str) -> Iterator[None]:
 def _lead(job: Job, sources: Sources, archive: Path, as_json: bool, resume: bool) -> None:
     name, page = archive.stem, archive.with_suffix(".html")
     settings = job.recipe.model_dump() | job.guarantee.model_dump()
-    settings["data_fingerprint"], order = fingerprint(job)
+    settings["data_fingerprint"], order = fingerprint(job.valid, job.pool, job.known)
     # A checkpoint knows images by their place, and holds outliers back unless --ood is given.
     attempts = Attempts(archive, settings | {"image_order": order, "ood": bool(job.foreign)})
     resumed = attempts.furthest() if resume else None
-    if resume:
-        console.err.print(f"Resuming run {resumed}." if resumed else "No run to resume. Starting.")
+    if resumed:
+        console.err.print(f"Resuming run {resumed}.")
+    elif resume:
+        attempts.refuse_others()
+        console.err.print("No run to resume. Starting.")
 
     with tracking.start_run(name, asdict(sources) | settings, resumed) as run_id:
         outcome = train(

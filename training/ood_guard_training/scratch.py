@@ -13,7 +13,7 @@ from ood_guard_training.checkpoints import Checkpoints
 from ood_guard_training.corpus import Corpus
 from ood_guard_training.export import export_features, export_head, join
 from ood_guard_training.fitting import Trained, Watch, poem_loop
-from ood_guard_training.lookalikes import find_lookalikes
+from ood_guard_training.lookalikes import listed, most_alike, reference_images
 from ood_guard_training.muon import Muon
 from ood_guard_training.networks import new_network
 from ood_guard_training.poem.hardware import Hardware, keep_freed_memory
@@ -28,7 +28,7 @@ _NORM_RATE, _HEAD_RATE = 0.2, 0.02
 def train_from_scratch(
     corpus: Corpus, recipe: Recipe, watch: Watch, checkpoints: Checkpoints, track: Track
 ) -> Trained:
-    lookalikes = checkpoints.kept("lookalikes", lambda: scout(corpus, recipe, track))
+    lookalikes = scouted(corpus, recipe, checkpoints, track)
     learner = new_learner(corpus, recipe, corpus.roles.classes)
     watch(poem_loop(learner, corpus.roles.without(lookalikes), recipe))
 
@@ -49,7 +49,7 @@ def new_learner(corpus: Corpus, recipe: Recipe, outputs: int) -> Learner:
     examples = torch.from_numpy(cache.read(valid[:: 1 + len(valid) // _EXAMPLES]))
     network = new_network(recipe.network, examples, recipe.width, outputs)
     network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if recipe.compile and hardware.can_compile:
+    if recipe.compile and hardware.compiles:
         network.features.compile(dynamic=False)
     augment = Augmentation(recipe.mirror, recipe.shift, recipe.cutout)
 
@@ -59,12 +59,16 @@ def new_learner(corpus: Corpus, recipe: Recipe, outputs: int) -> Learner:
     return Learner(network, _optimisers(network, recipe, hardware), inputs, hardware)
 
 
-def scout(corpus: Corpus, recipe: Recipe, track: Track) -> Tensor:
+def scouted(corpus: Corpus, recipe: Recipe, checkpoints: Checkpoints, track: Track) -> Tensor:
+    return checkpoints.kept("lookalikes", lambda: _scout(corpus, recipe, track))
+
+
+def _scout(corpus: Corpus, recipe: Recipe, track: Track) -> Tensor:
     """The look-alikes. A short run on random outliers learns the classes, not the exceptions."""
     roles = corpus.roles
     if not (corpus.has_own_pool and recipe.scout_epochs):
         return roles.pool[:0]
-    brief = recipe.model_copy(update={"epochs": recipe.scout_epochs})
+    brief = recipe.model_copy(update={"epochs": recipe.scout_epochs, "width": recipe.width // 2})
     loop = poem_loop(learner := new_learner(corpus, brief, roles.classes), roles, brief)
     loop.miner = None
     deque(track(loop.run(), "Scouting the pool", brief.epochs), maxlen=0)
@@ -72,9 +76,13 @@ def scout(corpus: Corpus, recipe: Recipe, track: Track) -> Tensor:
     def as_given(images: Tensor) -> Tensor:
         return torch.from_numpy(corpus.cache.read(images)).to(learner.hardware.device)
 
-    return find_lookalikes(
-        corpus.distinct, roles.pool, lambda images: learner.features(images, as_given)
-    )
+    @torch.no_grad()
+    def sureness(images: Tensor) -> Tensor:
+        logits = map(learner.network.head, learner.features(images, as_given))
+        return listed(part.amax(dim=1) - part.mean(dim=1) for part in logits)
+
+    # Its features are too raw to judge by nearness, but it is sure of pictures of its classes.
+    return most_alike(sureness(reference_images(corpus.distinct)), roles.pool, sureness, spread=2)
 
 
 def _pixels(cache: ImageCache, views: Tensor, hardware: Hardware) -> Tensor:

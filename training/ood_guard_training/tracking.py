@@ -49,16 +49,22 @@ def log_epoch(statistics: Mapping[str, float]) -> None:
 def log_results(summary: dict[str, Any], figures: Mapping[str, Figure]) -> None:
     metrics = {name: summary[name] for name in ("accuracy", "id_accept_rate", "threshold")}
     metrics |= {f"id_accept_rate/{name}": rate for name, rate in summary["renditions"].items()}
-    for name, results in summary["ood"].items():
-        key = re.sub(r"[^\w-]+", "_", name)[-100:]
-        while f"fpr95/{key}" in metrics:
-            key += "_"
-        metrics |= {f"{figure}/{key}": value for figure, value in results.items()}
-    mlflow.log_metrics(metrics)
+    mlflow.log_metrics(metrics | per_set(summary["ood"]))
     mlflow.set_tag("version", summary["version"])
     mlflow.log_dict(summary, "evaluation.json")
     for name, figure in figures.items():
         mlflow.log_figure(figure, f"plots/{name}.png")
+
+
+def per_set(foreign: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+    """Each set's figures, under names that MLflow takes."""
+    metrics: dict[str, float] = {}
+    for name, results in foreign.items():
+        key = re.sub(r"[^\w-]+", "_", name)[-100:]
+        while f"fpr95/{key}" in metrics:
+            key += "_"
+        metrics |= {f"{figure}/{key}": value for figure, value in results.items()}
+    return metrics
 
 
 def register(name: str, archive: Path, report: Path) -> str:

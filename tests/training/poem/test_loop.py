@@ -1,59 +1,18 @@
-"""The loop on the paper's toy problem: three clusters in a plane that is full of outliers."""
+"""The loop on the paper's toy problem."""
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch import nn
 
+from commands import CHECKOUT, torchrun
 from ood_guard.detection import detection
-from ood_guard_training.poem.data import Roles, draw_views
-from ood_guard_training.poem.learner import Learner, Network
-from ood_guard_training.poem.loop import Poem
+from ood_guard_training.poem.data import draw_views
 from ood_guard_training.poem.miners import MINERS
-from ood_guard_training.poem.objectives import EnergyMargins, energy
+from ood_guard_training.poem.objectives import energy
 from ood_guard_training.poem.posterior import Posterior
-from ood_guard_training.poem.schedule import Schedule
-
-CENTRES = torch.tensor([[0.0, 2.0], [-2.0, -1.5], [2.0, -1.5]])
-RIM = 1.0
-
-
-def gap(points):
-    """How far points lie outside the nearest cluster."""
-    return torch.cdist(points, CENTRES).min(dim=1).values - RIM
-
-
-class Bumps(nn.Module):
-    """Bounded features. Unbounded ones draw false boundaries far away, which miners then find."""
-
-    def forward(self, points):
-        grid = torch.cartesian_prod(*[torch.linspace(-4.5, 4.5, 7)] * 2)
-        return torch.exp(-torch.cdist(points, grid).square() / 2)
-
-
-class Toy:
-    def __init__(self, miner, seed=0, known=0):
-        torch.manual_seed(seed)
-        labels = torch.arange(300) % 3
-        pool = 16 * torch.rand(10_000, 2) - 8
-        self.points = torch.cat([CENTRES[labels] + 0.35 * torch.randn(300, 2), pool[gap(pool) > 0]])
-        indices = torch.arange(len(self.points))
-        self.roles = Roles(labels, indices[:300], indices[300 + known :], indices[300:][:known])
-        layers = nn.Sequential(Bumps(), nn.Linear(49, 32), nn.ReLU())
-        self.network = Network(layers, nn.Linear(32, 3))
-        self.trained_on = set()
-        schedule = Schedule(8, 25, 64, 64, candidates=8000, mined=300, seed=seed, queue_epochs=3)
-        objective = EnergyMargins(-7, -1, 0.1)
-        optimiser = torch.optim.Adam(self.network.parameters(), 0.01)
-        learner = Learner(self.network, [optimiser], self.inputs)
-        self.poem = Poem(learner, self.roles, MINERS[miner], objective, schedule)
-        self.epochs = self.poem.run()
-
-    def inputs(self, views):
-        if self.network.training:
-            self.trained_on.update(views[:, 0].tolist())
-        return self.points[views[:, 0]]
+from ood_guard_training.poem.schedule import RATES
+from toy import CENTRES, Toy, gap, mined_without_training
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -109,3 +68,18 @@ def test_candidates_cover_each_view_of_each_image_once(images, views, seed):
     drawn = draw_views(100 + torch.arange(images), images * views, torch.manual_seed(seed))
     covered = sorted((image, view_seed % views) for image, view_seed in drawn.tolist())
     assert covered == [(100 + image, view) for image in range(images) for view in range(views)]
+
+
+def test_two_processes_give_the_posterior_selection_and_weights_of_one(tmp_path):
+    torchrun(CHECKOUT / "tests/toy.py", tmp_path / "rank")
+    toy = Toy("thompson")
+    next(toy.epochs)
+    for rank in range(2):
+        untrained, weights = torch.load(tmp_path / f"rank{rank}")
+        torch.testing.assert_close(untrained, mined_without_training())
+        torch.testing.assert_close(weights, toy.network.state_dict(), atol=1e-4, rtol=0)
+
+
+def test_the_papers_rate_is_cut_tenfold_at_50_75_and_90():
+    rates = [RATES["staircase"](epoch, 100) for epoch in (49, 50, 74, 75, 89, 90)]
+    assert rates == pytest.approx([1, 0.1, 0.1, 0.01, 0.01, 0.001])

@@ -37,8 +37,13 @@ class Hardware:
         return torch.amp.GradScaler(self.device, enabled=self.dtype == torch.float16)
 
     @property
-    def can_compile(self) -> bool:
-        """`torch.compile` needs a C++ compiler, and on a GPU also Triton, from Volta on."""
+    def compiles(self) -> bool:
+        """`torch.compile` needs a C++ compiler, and on a GPU Volta or later.
+
+        In float32 on a CPU, the time goes into matrix products, and it gains nothing.
+        """
+        if self == Hardware("cpu", torch.float32):
+            return False
         old_gpu = self.device == "cuda" and torch.cuda.get_device_capability() < (7, 0)
         return bool(shutil.which(os.environ.get("CXX", "g++"))) and not old_gpu
 

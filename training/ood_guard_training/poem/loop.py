@@ -1,7 +1,7 @@
 """The POEM loop. Each epoch mines outliers, trains on them, and updates the posterior."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +40,7 @@ class Poem:
         self.miner = miner
         self.objective = objective
         self.schedule = schedule
+        self.foreignness: Callable[[Tensor], Tensor] = energy
         self.epochs_done = 0
         self.generator = torch.Generator().manual_seed(schedule.seed)
         self.posterior = self._prior()
@@ -66,7 +67,7 @@ class Poem:
         candidates = self._score(views, boundary)
         chosen = self.miner(candidates, self.generator).topk(schedule.mined).indices
         statistics = {
-            "mined_energy": candidates.energy[chosen],
+            "mined_energy": candidates.foreignness[chosen],
             "mined_boundary_distance": candidates.boundary_distance[chosen],
             "candidate_boundary_distance": candidates.boundary_distance,
             "mined_new_share": ~torch.isin(views[chosen, 0], self._last_mined),
@@ -93,6 +94,7 @@ class Poem:
             "epochs_done": self.epochs_done,
             "learner": self.learner.state_dict(),
             "generator": self.generator.get_state(),
+            "global_generator": torch.get_rng_state(),
             "posterior": self.posterior.sums,
             "queue": list(self.queue),
             "last_mined": self._last_mined,
@@ -102,6 +104,7 @@ class Poem:
         self.epochs_done = state["epochs_done"]
         self.learner.load_state_dict(state["learner"])
         self.generator.set_state(state["generator"])
+        torch.set_rng_state(state["global_generator"])
         self.posterior.sums = state["posterior"]
         self.queue = deque(state["queue"], self.queue.maxlen)
         self._last_mined = state["last_mined"]
@@ -112,7 +115,8 @@ class Poem:
         scores, done = torch.empty(len(mine), 2), 0
         for features in self.learner.features(mine):
             distance = (with_intercept(features) @ boundary.to(features)).abs()
-            pairs = torch.stack([distance, energy(self.learner.network.head(features))], dim=1)
+            foreignness = self.foreignness(self.learner.network.head(features))
+            pairs = torch.stack([distance, foreignness], dim=1)
             scores[done : (done := done + len(pairs))] = pairs
         return Candidates(*cluster.gathered(scores).unbind(1))
 

@@ -14,7 +14,8 @@ class Candidates:
 
     boundary_distance: Tensor
     """|w . phi(x)|, for this epoch's draw of w."""
-    energy: Tensor
+    foreignness: Tensor
+    """By the network's own score, which is the energy unless a method has another."""
 
 
 Miner: TypeAlias = Callable[[Candidates, torch.Generator], Tensor]
@@ -27,12 +28,12 @@ def thompson(candidates: Candidates, generator: torch.Generator) -> Tensor:
 
 def greedy(candidates: Candidates, generator: torch.Generator) -> Tensor:
     """Those that the network takes most for valid images."""
-    return -candidates.energy
+    return -candidates.foreignness
 
 
 def random(candidates: Candidates, generator: torch.Generator) -> Tensor:
     """The control."""
-    return torch.rand(len(candidates.energy), generator=generator)
+    return torch.rand(len(candidates.foreignness), generator=generator)
 
 
 MINERS: dict[str, Miner] = {"thompson": thompson, "greedy": greedy, "random": random}

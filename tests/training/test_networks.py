@@ -1,0 +1,112 @@
+"""The parts of training from scratch: networks, optimiser and augmentation."""
+
+import io
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional
+
+from ood_guard_training.augmentation import Augmentation
+from ood_guard_training.fitting import poem_loop, schedule
+from ood_guard_training.lookalikes import most_alike
+from ood_guard_training.muon import orthogonalised
+from ood_guard_training.networks import new_network
+from ood_guard_training.poem.data import Roles
+from ood_guard_training.poem.hardware import Hardware
+from ood_guard_training.recipe import Recipe
+from ood_guard_training.scratch import new_learner
+from ood_guard_training.winograd import Winograd
+
+
+def noise(count, side=32):
+    shape = (count, side, side, 3)
+    return torch.randint(256, shape, dtype=torch.uint8, generator=torch.manual_seed(0))
+
+
+@given(st.integers(1, 16), st.integers(1, 5), st.integers(1, 5))
+def test_winograd_gives_the_convolution_and_its_gradients(side, inputs, outputs):
+    torch.manual_seed(side)
+    layer, maps = Winograd(inputs, outputs, side), torch.randn(2, inputs, side, side)
+    results = layer(maps.requires_grad_()), functional.conv2d(maps, layer.weight, padding=1)
+    upstream = torch.randn_like(results[1])
+    ours, theirs = ((y, *torch.autograd.grad(y, (maps, layer.weight), upstream)) for y in results)
+    torch.testing.assert_close(ours, theirs, atol=3e-3, rtol=1e-3)
+
+
+def test_the_whitened_network_is_nearly_blind_to_fine_colour_and_not_to_fine_brightness():
+    soften = new_network("whitened", noise(16), 8, 10).features[1]
+    stripes = torch.tensor([1.0, -0.5, -0.5]).repeat(1, 3, 9, 3)
+    colour = stripes * torch.tensor([0.114, 0, -0.299]).view(3, 1, 1)
+    assert soften(colour)[..., 1:-1].abs().max() < 1e-6
+    torch.testing.assert_close(soften(stripes), stripes)
+
+
+def test_the_paper_recipe_has_the_papers_network_and_numbers():
+    recipe = Recipe.load("paper")
+    network = new_network(recipe.network, noise(2), recipe.width, 10)
+    assert sum(parameter.numel() for parameter in network.parameters()) == 769_162
+    assert network.head.in_features == 342
+    images = torch.arange(1_330_000)
+    plan = schedule(Roles(images % 10, images[:50_000], images[50_000:], images[:0]), recipe)
+    assert (plan.candidates, plan.mined, plan.outlier_batch_size) == (400_000, 50_000, 64)
+
+
+def test_orthogonalising_keeps_the_directions_and_levels_their_lengths():
+    left, _, right = torch.linalg.svd(torch.randn(8, 30, generator=torch.manual_seed(0)), False)
+    levelled = orthogonalised(left * torch.logspace(0, -1, 8) @ right, torch.float32)
+    lengths = left.T @ levelled @ right.T
+    torch.testing.assert_close(lengths, torch.eye(8), atol=0.35, rtol=0)
+    torch.testing.assert_close(lengths, lengths.diag().diag(), atol=1e-4, rtol=0)
+
+
+def test_a_view_is_a_shifted_and_mirrored_image_whatever_its_batch():
+    [image], augment, seeds = noise(1, 8), Augmentation(True, 2), torch.arange(1000)
+    padded = np.pad(image, ((2, 2), (2, 2), (0, 0)), "reflect")
+    crops = [padded[y : y + 8, x : x + 8] for y in range(5) for x in range(5)]
+    views = augment(image.expand(1000, -1, -1, -1), seeds)
+    expected = {crop[:, ::step].tobytes() for crop in crops for step in (1, -1)}
+    assert {view.numpy().tobytes() for view in views} == expected
+    assert torch.equal(augment(image[None], seeds[7:8])[0], views[7])
+
+
+def test_a_cutout_is_one_square_and_spares_the_original():
+    black = torch.zeros(200, 16, 16, 3, dtype=torch.uint8)
+    painted = Augmentation(cutout=4)(black, torch.arange(200))[..., 0] > 0
+    assert painted.sum(dim=(1, 2)).mode().values == painted.sum(dim=(1, 2)).max() == 16
+    assert not black.any()
+
+
+def test_lookalikes_are_limited_by_how_many_beat_the_median_valid_image():
+    scores = torch.tensor([0.0] * 20 + [30, 60, 20, 70, 10])
+    found = most_alike(torch.arange(100.0), torch.arange(25), scores.__getitem__, spread=2)
+    assert found.tolist() == [23, 21, 20, 22]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_cifar_recipe_learns_and_resumes_to_the_same_weights(digits_data, dtype, monkeypatch):
+    monkeypatch.setattr(Hardware, "best", lambda mixed: Hardware("cpu", dtype))
+    digits = np.load(digits_data.train)
+    pixels = np.concatenate([digits["images"][:400, ..., None].repeat(3, -1), noise(200, 8)])
+    labels, images = torch.from_numpy(digits["labels"][:400]), torch.arange(600)
+    roles = Roles(labels, *images.split([400, 200, 0]))
+    cache = SimpleNamespace(read=lambda images, seeds=0: pixels[images.numpy()])
+    small = {"width": 8, "epochs": 3, "batch_size": 32, "shift": 0, "cutout": 2, "compile": False}
+    recipe = Recipe.load("cifar", small | {"mirror": False, "learning_rate": 0.3})
+
+    def new_loop():
+        learner = new_learner(SimpleNamespace(cache=cache, roles=roles), recipe, 10)
+        return poem_loop(learner, roles, recipe)
+
+    unbroken, resumed, file = new_loop(), new_loop(), io.BytesIO()
+    first = next(unbroken.run())
+    torch.save(unbroken.state_dict(), file)
+    last = list(unbroken.run())[-1]
+    resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+    assert list(resumed.run())[-1].statistics == last.statistics
+    weights = [loop.learner.network.state_dict() for loop in (unbroken, resumed)]
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+    assert last.statistics["class_loss"] < first.statistics["class_loss"] - 0.3

@@ -1,0 +1,103 @@
+"""What all methods share: the images and their parts, and the way to a new network."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from ood_guard.errors import GuardError
+from ood_guard.progress import Track
+from ood_guard.samples import Sample
+from ood_guard_training import frozen, scratch
+from ood_guard_training.backbone import Backbone
+from ood_guard_training.checkpoints import Checkpoints
+from ood_guard_training.corpus import Corpus
+from ood_guard_training.head import HeadTrainer
+from ood_guard_training.job import Job
+from ood_guard_training.pipeline import Run
+from ood_guard_training.poem.data import Roles
+from ood_guard_training.poem.hardware import Hardware
+from ood_guard_training.poem.learner import Learner
+from ood_guard_training.recipe import Recipe
+
+Snapshot: TypeAlias = Callable[[], tuple[nn.Module, nn.Module]]
+"""The features and the head as they stand, in the form that would ship."""
+
+
+@dataclass(frozen=True)
+class Exam:
+    """The images to measure on, by index."""
+
+    valid: Tensor
+    labels: Tensor
+    foreign: dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Bench:
+    roles: Roles
+    exam: Exam
+    inputs: Callable[[Tensor], Tensor]
+    """Images as given, to what a snapshot takes."""
+    start: Callable[[Recipe, int], tuple[Learner, Snapshot]]
+    """An untrained network with so many outputs."""
+
+
+def set_up(job: Job, backbone: Backbone | None, corpus: Corpus, run: Run) -> Bench:
+    exam = _exam(job, corpus, run.track)
+    if backbone:
+        return _on_backbone(backbone, corpus, exam, job.recipe, run.checkpoints, run.track)
+    return _from_scratch(corpus, exam, job.recipe, run.checkpoints, run.track)
+
+
+def _exam(job: Job, corpus: Corpus, track: Track) -> Exam:
+    def read(name: str, samples: list[Sample]) -> Tensor:
+        if not (images := corpus.cache.add(samples, (1, 1), f"Reading {name}", track)):
+            raise GuardError(f"None of {name} can be read.")
+        return torch.tensor(images)
+
+    valid = read("the test images", corpus.test or corpus.calibration)
+    labels = [corpus.classes.index(str(corpus.cache.samples[i].label)) for i in valid.tolist()]
+    return Exam(valid, torch.tensor(labels), {n: read(n, set_) for n, set_ in job.foreign.items()})
+
+
+def _on_backbone(
+    backbone: Backbone, corpus: Corpus, exam: Exam, recipe: Recipe, kept: Checkpoints, track: Track
+) -> Bench:
+    graphs, _ = frozen.shipped_graphs(backbone, corpus, recipe, kept, track)
+    features, lookalikes = frozen.training_features(backbone, graphs, corpus, recipe, kept, track)
+    roles = corpus.roles.without(lookalikes)
+    examined = torch.cat([exam.valid, *exam.foreign.values()])
+    extract = frozen.extractor(backbone, graphs, corpus.cache, views=1)
+    found = frozen.features_of(examined, extract, "Test features", kept, track)
+    as_given = torch.cat([features[:, 0], found[:, 0]])  # The exam was read last.
+
+    def start(recipe: Recipe, outputs: int) -> tuple[Learner, Snapshot]:
+        trainer = HeadTrainer(features, roles, recipe, outputs)
+        return trainer.learner(), lambda: (nn.Identity(), trainer.head())
+
+    return Bench(roles, exam, as_given.__getitem__, start)
+
+
+def _from_scratch(
+    corpus: Corpus, exam: Exam, recipe: Recipe, kept: Checkpoints, track: Track
+) -> Bench:
+    device = Hardware.best(mixed=False).device
+
+    def inputs(images: Tensor) -> Tensor:
+        return torch.from_numpy(corpus.cache.read(images)).to(device).float()
+
+    def start(recipe: Recipe, outputs: int) -> tuple[Learner, Snapshot]:
+        learner = scratch.new_learner(corpus, recipe, outputs)
+
+        def snapshot() -> tuple[nn.Module, nn.Module]:
+            network = copy.deepcopy(learner.network).eval()
+            return network.features, network.head
+
+        return learner, snapshot
+
+    lookalikes = scratch.scouted(corpus, recipe, kept, track)
+    return Bench(corpus.roles.without(lookalikes), exam, inputs, start)
