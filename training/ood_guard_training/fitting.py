@@ -82,6 +82,7 @@ def schedule(roles: Roles, recipe: Recipe) -> Schedule:
         mined=max(1, min(wanted, candidates // 4)),  # Any more, and little is being chosen.
         seed=recipe.seed,
         rate=RATES[recipe.rate_shape],
+        ramp=recipe.ramp,
         queue_epochs=recipe.queue_epochs,
         queue_size=recipe.queue_size,
         posterior_scale=recipe.posterior_scale,

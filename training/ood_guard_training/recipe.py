@@ -57,6 +57,7 @@ class Recipe(BaseModel):
     class_loss: Literal["cross_entropy", "squared"]
     label_smoothing: Annotated[float, Field(ge=0, lt=1)]
     beta: PositiveFloat
+    ramp: Annotated[float, Field(ge=0, le=1)]
     margin: PositiveFloat
     outlier_margin: float | None
     width: Annotated[int, Field(ge=4, le=8192)]

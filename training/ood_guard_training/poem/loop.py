@@ -127,20 +127,22 @@ class Poem:
         valid = draw_views(roles.valid, steps * schedule.batch_size, self.generator)
         sums: dict[str, Tensor] = {}
         for step, batch in enumerate(valid.split(schedule.batch_size), self.epochs_done * steps):
-            rate = schedule.rate(step, schedule.epochs * steps)
-            for name, value in self._step(_my_part(batch), _my_part(next(outliers)), rate).items():
+            for name, value in self._step(_my_part(batch), _my_part(next(outliers)), step).items():
                 sums[name] = sums.get(name, 0) + value.detach()
         cluster.agree_on_buffers(self.learner.network)
         means = cluster.summed(torch.stack(list(sums.values()))) / (steps * cluster.size())
         return dict(zip(sums, means.tolist(), strict=True))
 
-    def _step(self, valid: Tensor, outliers: Tensor, rate: float) -> dict[str, Tensor]:
+    def _step(self, valid: Tensor, outliers: Tensor, step: int) -> dict[str, Tensor]:
+        schedule, steps = self.schedule, self.schedule.epochs * self.schedule.steps
         logits = self.learner.logits(torch.cat([valid, outliers]))
         inside, outside = logits.split([len(valid), len(outliers)])
         labels = self.roles.labels[valid[:, 0]].to(logits.device)
-        handicap = self.schedule.known_margin * torch.isin(outliers[:, :1], self.roles.known)
+        handicap = schedule.known_margin * torch.isin(outliers[:, :1], self.roles.known)
         losses = self.objective(inside, labels, outside + handicap.to(logits))
-        self.learner.step(torch.stack(list(losses.values())).sum(), rate)
+        first, *others = losses.values()
+        weight = min(1, step / (schedule.ramp * steps)) ** 2 if schedule.ramp else 1
+        self.learner.step(first + weight * sum(others), schedule.rate(step, steps))
         return losses | {"valid_energy": energy(inside).mean()}
 
     def _prior(self) -> Posterior:

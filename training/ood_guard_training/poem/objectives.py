@@ -18,7 +18,7 @@ def energy(logits: Tensor) -> Tensor:
 
 class Objective(Protocol):
     def __call__(self, valid: Tensor, labels: Tensor, outliers: Tensor) -> dict[str, Tensor]:
-        """The named terms of the loss, from the logits of valid images and of outliers."""
+        """The named terms of the loss, the class loss first, from both kinds' logits."""
 
 
 @dataclass(frozen=True)

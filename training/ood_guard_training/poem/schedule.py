@@ -31,6 +31,8 @@ class Schedule:
     """How many of those are trained on."""
     seed: int = 0
     rate: Callable[[int, int], float] = triangle
+    ramp: float = 0.0
+    """The share of the run over which all losses but the first fade in."""
     queue_epochs: int = 4
     queue_size: int | None = None
     """The most outliers, and valid images, that an epoch adds to the queue."""

@@ -26,6 +26,7 @@ weight_decay: 0.03
 class_loss: squared
 label_smoothing: 0
 beta: 0.3
+ramp: 0
 margin: 5
 outlier_margin: null
 width: 2048

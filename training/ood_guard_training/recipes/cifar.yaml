@@ -9,7 +9,7 @@ compile: true
 
 views: 4
 crop: 1
-pool_crop: [0.15, 1]
+pool_crop: [0.08, 0.9]
 history: 0.5
 calibration_size: 2000
 pool_size: 1300000
@@ -27,5 +27,6 @@ batch_size: 384
 learning_rate: 0.05
 weight_decay: 0.01
 label_smoothing: 0.1
-beta: 0.05
+beta: 0.02
+ramp: 0.1
 margin: 6

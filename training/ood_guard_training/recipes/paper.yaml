@@ -23,5 +23,6 @@ learning_rate: 0.1
 rate_shape: staircase
 weight_decay: 0.0001
 beta: 0.1
+ramp: 0
 margin: 18
 outlier_margin: -7

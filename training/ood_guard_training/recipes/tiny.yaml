@@ -14,5 +14,6 @@ learning_rate: 0.004
 weight_decay: 0.05
 class_loss: cross_entropy
 beta: 0.05
+ramp: 0.5
 margin: 8
 width: 24
