@@ -65,7 +65,10 @@ class Attempts:
         self._root = archive.parent / "checkpoints" / archive.stem
         self._settings = json.loads(json.dumps(settings))
 
-    def start(self, run_id: str) -> Checkpoints:
+    def start(self, run_id: str, resumed: str | None = None) -> Checkpoints:
+        """The two ids differ if MLflow no longer has the run that is resumed."""
+        if resumed:
+            (self._root / resumed).rename(self._root / run_id)
         checkpoints = Checkpoints(self._root / run_id)
         checkpoints.save(_SETTINGS, self._settings)
         return checkpoints
@@ -86,7 +89,7 @@ class Attempts:
             folder = min(differences, key=lambda each: len(differences[each]))
             raise GuardError(
                 f"The unfinished run in {folder} differs in {', '.join(differences[folder])}. "
-                "Give the same data and options, or drop --resume to start anew."
+                "Give the same data and options, or delete that folder to start anew."
             )
 
     def finish(self) -> None:

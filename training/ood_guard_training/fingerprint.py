@@ -27,6 +27,14 @@ def fingerprint(*sets: Sequence[Sample]) -> Fingerprint:
     return Fingerprint(content.hexdigest()[:16], order.hexdigest()[:16])
 
 
+def weights_fingerprint(weights: str | None) -> str | None:
+    """A checkpoint is often saved over by a later one."""
+    if not weights or not (path := Path(weights).expanduser()).is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
 def _hash(sample: Sample) -> bytes:
     source = sample.read()
     try:

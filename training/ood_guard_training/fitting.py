@@ -38,6 +38,10 @@ class Trained:
     notes: list[str] = field(default_factory=list)
 
 
+def lookalike_notes(count: int) -> list[str]:
+    return [f"Left out: {count} outliers look like your classes."] if count else []
+
+
 def poem_loop(learner: Learner, roles: Roles, recipe: Recipe) -> Poem:
     objective = energy_margins(roles.classes, recipe)
     return Poem(learner, roles, MINERS[recipe.miner], objective, schedule(roles, recipe))

@@ -1,7 +1,7 @@
 """The way in for photos: a frozen backbone, whose features are computed once, under a new head.
 
 The backbone is exported and quantised first, so the head learns from the very features that it
-will be served with. A GPU computes them in PyTorch instead.
+will be served with. Where only float32 ships, a GPU may compute them instead.
 """
 
 import copy
@@ -135,7 +135,7 @@ def features_of(
 
 def extractor(backbone: Backbone, graphs: Graphs, cache: ImageCache, views: int) -> Extractor:
     hardware = Hardware.best(mixed=True)
-    if hardware.device == "cpu":
+    if hardware.device == "cpu" or "int8" in graphs:
         return _on_cpu(next(iter(graphs.values())), cache, views)
     return _in_torch(backbone.features, hardware, cache, views)
 

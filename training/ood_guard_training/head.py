@@ -52,13 +52,18 @@ class HeadTrainer:
 
         return Learner(Network(nn.Identity(), self._layer), [optimiser], inputs)
 
+    def bare_head(self) -> nn.Module:
+        """As it was trained, for outputs that are no logits."""
+        weights = self._whitening @ self._layer.weight.data.T
+        return KernelHead(self._likeness, weights, self._valid_anchors, pull=0)
+
     def head(self) -> nn.Module:
         """The backbone's features to logits, with the whitening folded into the weights."""
         # Few examples give weak logits, so a small class would lose every close call.
         sizes = self._roles.labels[self._roles.valid].bincount().double()
         gains = (sizes.quantile(0.5) / sizes).clamp(min=1).float() ** _SMALL_CLASS_POWER
         weights = self._whitening @ self._layer.weight.data.T
-        weights[:, : len(gains)] *= gains[: weights.shape[1]]
+        weights[:, : len(gains)] *= gains
         return KernelHead(
             self._likeness, weights, self._valid_anchors, self._recipe.distance_weight
         )

@@ -12,6 +12,7 @@ import torch
 
 from ood_guard.bundle import PROBES, TRAINED_ON, Bundle, Manifest, array_file, graph_file
 from ood_guard.calibration import Measurement, calibrated_variants, measure
+from ood_guard.errors import GuardError
 from ood_guard.evaluation import Evaluation, Judged, evaluate, judged
 from ood_guard.guard import Guard
 from ood_guard.images import Pixels, Preprocessing
@@ -22,7 +23,7 @@ from ood_guard_training.backbone import Backbone, load_backbone
 from ood_guard_training.cache import ImageCache
 from ood_guard_training.checkpoints import LOOP, Checkpoints
 from ood_guard_training.corpus import Corpus, gather
-from ood_guard_training.fitting import Trained, run_to_end
+from ood_guard_training.fitting import Trained, lookalike_notes, run_to_end
 from ood_guard_training.frozen import train_on_backbone
 from ood_guard_training.job import Job, typical_side
 from ood_guard_training.own_classifier import adopt
@@ -71,7 +72,14 @@ def prepared(job: Job, track: Track) -> Iterator[tuple[Backbone | None, Corpus]]
     else:
         preprocessing = Preprocessing(size=recipe.image_size or max(8, typical_side(job.valid)))
     with tempfile.TemporaryFile() as file:
-        yield backbone, gather(job, ImageCache(file, preprocessing, recipe), track)
+        corpus = gather(job, ImageCache(file, preprocessing, recipe), track)
+        # Processes name images by their place, so one file less on a machine would shift them all.
+        found = cluster.gathered(torch.tensor([hash(tuple(corpus.cache.digests))]))
+        if len(found.unique()) > 1:
+            raise GuardError(
+                "The processes found different images. Give each the same data and Pillow."
+            )
+        yield backbone, corpus
 
 
 def fit(
@@ -113,6 +121,7 @@ def train(job: Job, run: Run | None = None) -> Outcome:
         lookalikes=[cache.samples[image] for image in trained.lookalikes.tolist()],
         skipped=job.skipped + cache.skipped,
         notes=corpus.notes
+        + lookalike_notes(len(trained.lookalikes))
         + trained.notes
         + (evaluation.caveats() if job.foreign else [_FLATTERING]),
         seconds=time.monotonic() - started,

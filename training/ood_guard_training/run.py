@@ -14,7 +14,7 @@ from ood_guard.commands.evaluate import show_summary
 from ood_guard.progress import untracked
 from ood_guard_training import plots, report, tracking
 from ood_guard_training.checkpoints import Attempts
-from ood_guard_training.fingerprint import fingerprint
+from ood_guard_training.fingerprint import fingerprint, weights_fingerprint
 from ood_guard_training.job import Job, Sources
 from ood_guard_training.pipeline import Run, fit, prepared, train
 from ood_guard_training.poem import cluster
@@ -48,6 +48,7 @@ def _lead(job: Job, sources: Sources, archive: Path, as_json: bool, resume: bool
     name, page = archive.stem, archive.with_suffix(".html")
     settings = job.recipe.model_dump() | job.guarantee.model_dump()
     settings["data_fingerprint"], order = fingerprint(job.valid, job.pool, job.known)
+    settings["weights_fingerprint"] = weights_fingerprint(job.recipe.weights)
     # A checkpoint knows images by their place, and holds outliers back unless --ood is given.
     attempts = Attempts(archive, settings | {"image_order": order, "ood": bool(job.foreign)})
     resumed = attempts.furthest() if resume else None
@@ -58,9 +59,8 @@ def _lead(job: Job, sources: Sources, archive: Path, as_json: bool, resume: bool
         console.err.print("No run to resume. Starting.")
 
     with tracking.start_run(name, asdict(sources) | settings, resumed) as run_id:
-        outcome = train(
-            job, Run(name, run_id, attempts.start(run_id), console.track, tracking.log_epoch)
-        )
+        checkpoints = attempts.start(run_id, resumed)
+        outcome = train(job, Run(name, run_id, checkpoints, console.track, tracking.log_epoch))
         findings = outcome.findings
         # The model is safe on disk before anything else can go wrong.
         console.wrote(archive, write_archive(outcome.bundle, archive))

@@ -21,6 +21,8 @@ from ood_guard_training.poem.learner import Learner, Network
 from ood_guard_training.recipe import Recipe
 
 _EXAMPLES = 2000
+# A scout that has learnt little is sure of anything.
+_MOST_SCOUTED = 0.15
 # Beside Muon, Adam moves the batch norms and the head at these shares of its rate.
 _NORM_RATE, _HEAD_RATE = 0.2, 0.02
 
@@ -50,6 +52,7 @@ def new_learner(corpus: Corpus, recipe: Recipe, outputs: int) -> Learner:
     network = new_network(recipe.network, examples, recipe.width, outputs)
     network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if recipe.compile and hardware.compiles:
+        torch._dynamo.config.suppress_errors = True  # A broken tool chain only costs speed.
         network.features.compile(dynamic=False)
     augment = Augmentation(recipe.mirror, recipe.shift, recipe.cutout)
 
@@ -82,7 +85,8 @@ def _scout(corpus: Corpus, recipe: Recipe, track: Track) -> Tensor:
         return listed(part.amax(dim=1) - part.mean(dim=1) for part in logits)
 
     # Its features are too raw to judge by nearness, but it is sure of pictures of its classes.
-    return most_alike(sureness(reference_images(corpus.distinct)), roles.pool, sureness, spread=2)
+    own = sureness(reference_images(corpus.distinct))
+    return most_alike(own, roles.pool, sureness, spread=2)[: int(_MOST_SCOUTED * len(roles.pool))]
 
 
 def _pixels(cache: ImageCache, views: Tensor, hardware: Hardware) -> Tensor:

@@ -24,7 +24,7 @@ def start_run(
     name: str, settings: Mapping[str, object], resumed: str | None = None
 ) -> Iterator[str]:
     """Go on with a run, join the one that `mlflow run` has started, or start one. Gives its id."""
-    with mlflow_errors(), mlflow.start_run(resumed) as run:
+    with mlflow_errors(), mlflow.start_run(_if_alive(resumed)) as run:
         # `mlflow run` has logged its parameters as typed, and a second spelling would be an error.
         mlflow.log_params(
             {k: printable(v) for k, v in settings.items() if k not in run.data.params}
@@ -35,6 +35,16 @@ def start_run(
         except KeyboardInterrupt:
             mlflow.end_run("KILLED")
             raise
+
+
+def _if_alive(run_id: str | None) -> str | None:
+    try:
+        alive = run_id and mlflow.get_run(run_id).info.lifecycle_stage == "active"
+    except mlflow.MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return None
+    return run_id if alive else None
 
 
 def log_epoch(statistics: Mapping[str, float]) -> None:

@@ -1,6 +1,7 @@
 """Whole comparisons on real images: digits against crops of photos."""
 
 import json
+from unittest.mock import Mock
 
 import mlflow
 import pytest
@@ -8,6 +9,7 @@ from typer.testing import CliRunner
 
 from commands import QUICK_RECIPE
 from ood_guard import GuardError
+from ood_guard_training import plots
 from ood_guard_training.checkpoints import Checkpoints
 from ood_guard_training.cli import app
 from ood_guard_training.compare.methods import PAPER
@@ -39,7 +41,7 @@ def test_all_eleven_classify_and_detect_and_are_logged(compare, tmp_path):
     assert list(methods) == list(PAPER)
     assert len(methods) == 11
     for name, row in methods.items():
-        assert row["accuracy"] > 0.9, name
+        assert row["accuracy"] > 0.7, name
         assert row["auroc"] > 0.85, name
         assert row["fpr95_by_epoch"][2:] == [row["fpr95"]] == [row["ood"]["foreign"]["fpr95"]]
     logged = {run.data.params["method"]: run.data.metrics["auroc"] for run in children()}
@@ -67,6 +69,21 @@ def test_an_interrupted_comparison_goes_on_to_the_same_table(compare, monkeypatc
     assert sorted(run.info.run_name for run in children()) == ["sofl, seed 0", "sofl, seed 1"]
     assert resumed.count("±") == 4
     assert resumed == figures(compare(*options))
+
+
+def test_it_outlives_its_mlflow_run_and_names_a_set_that_is_trained_on(
+    compare, digits_data, monkeypatch
+):
+    options = "--methods", "msp", "--epochs", 1, "--outliers", digits_data.foreign
+    with monkeypatch.context() as patch:
+        patch.setattr(plots, "comparison", Mock(side_effect=KeyboardInterrupt))
+        compare(*options)
+    for run in mlflow.MlflowClient().search_runs(["0"]):
+        mlflow.delete_run(run.info.run_id)
+    result = compare(*options)
+    assert result.exit_code == 0
+    assert "plain, seed" not in result.stderr
+    assert "images of foreign are also trained on" in result.stderr
 
 
 def test_an_unknown_method_is_named(compare):

@@ -5,16 +5,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ood_guard.console import printable
 from ood_guard.errors import GuardError
 from ood_guard.progress import Track
 from ood_guard.samples import Sample
 from ood_guard_training import frozen, scratch
 from ood_guard_training.backbone import Backbone
 from ood_guard_training.checkpoints import Checkpoints
+from ood_guard_training.compare.methods import Training
 from ood_guard_training.corpus import Corpus
+from ood_guard_training.fitting import lookalike_notes
 from ood_guard_training.head import HeadTrainer
 from ood_guard_training.job import Job
 from ood_guard_training.pipeline import Run
@@ -42,8 +46,18 @@ class Bench:
     exam: Exam
     inputs: Callable[[Tensor], Tensor]
     """Images as given, to what a snapshot takes."""
-    start: Callable[[Recipe, int], tuple[Learner, Snapshot]]
-    """An untrained network with so many outputs."""
+    start: Callable[[Recipe, Training], tuple[Learner, Snapshot]]
+    """An untrained network."""
+
+    def notes(self, corpus: Corpus) -> list[str]:
+        digests = np.array(corpus.cache.digests, np.uint64)
+        learnt = digests[torch.cat([self.roles.valid, self.roles.pool]).numpy()]
+        text = "{} images of {} are also trained on, so the figures flatter some methods."
+        return lookalike_notes(len(corpus.roles.pool) - len(self.roles.pool)) + [
+            text.format(count, printable(name))
+            for name, images in self.exam.foreign.items()
+            if (count := np.isin(digests[images.numpy()], learnt).sum())
+        ]
 
 
 def set_up(job: Job, backbone: Backbone | None, corpus: Corpus, run: Run) -> Bench:
@@ -75,9 +89,10 @@ def _on_backbone(
     found = frozen.features_of(examined, extract, "Test features", kept, track)
     as_given = torch.cat([features[:, 0], found[:, 0]])  # The exam was read last.
 
-    def start(recipe: Recipe, outputs: int) -> tuple[Learner, Snapshot]:
-        trainer = HeadTrainer(features, roles, recipe, outputs)
-        return trainer.learner(), lambda: (nn.Identity(), trainer.head())
+    def start(recipe: Recipe, training: Training) -> tuple[Learner, Snapshot]:
+        trainer = HeadTrainer(features, roles, recipe, training.outputs)
+        head = trainer.bare_head if training.projects else trainer.head
+        return trainer.learner(), lambda: (nn.Identity(), head())
 
     return Bench(roles, exam, as_given.__getitem__, start)
 
@@ -90,8 +105,8 @@ def _from_scratch(
     def inputs(images: Tensor) -> Tensor:
         return torch.from_numpy(corpus.cache.read(images)).to(device).float()
 
-    def start(recipe: Recipe, outputs: int) -> tuple[Learner, Snapshot]:
-        learner = scratch.new_learner(corpus, recipe, outputs)
+    def start(recipe: Recipe, training: Training) -> tuple[Learner, Snapshot]:
+        learner = scratch.new_learner(corpus, recipe, training.outputs)
 
         def snapshot() -> tuple[nn.Module, nn.Module]:
             network = copy.deepcopy(learner.network).eval()

@@ -15,7 +15,7 @@ from ood_guard_training.compare import results
 from ood_guard_training.compare.bench import Bench, set_up
 from ood_guard_training.compare.methods import METHODS, PAPER, trainings
 from ood_guard_training.compare.trials import Figures, trial
-from ood_guard_training.fingerprint import fingerprint
+from ood_guard_training.fingerprint import fingerprint, weights_fingerprint
 from ood_guard_training.job import Job, Sources
 from ood_guard_training.pipeline import Run, prepared
 from ood_guard_training.recipe import Recipe
@@ -35,6 +35,7 @@ def run_comparison(
 ) -> None:
     settings = job.recipe.model_dump() | {"methods": methods, "seeds": seeds}
     settings["data_fingerprint"], order = fingerprint(job.valid, job.pool, *job.foreign.values())
+    settings["weights_fingerprint"] = weights_fingerprint(job.recipe.weights)
     attempts = Attempts(plot, settings | {"image_order": order, "ood": list(job.foreign)})
     if resumed := attempts.furthest():
         console.err.print(f"Resuming run {resumed}.")
@@ -44,7 +45,7 @@ def run_comparison(
         tracking.start_run("comparison", asdict(sources) | settings, resumed) as run_id,
         prepared(job, console.track) as (backbone, corpus),
     ):
-        run = Run(id=run_id, checkpoints=attempts.start(run_id), track=console.track)
+        run = Run(id=run_id, checkpoints=attempts.start(run_id, resumed), track=console.track)
         bench = set_up(job, backbone, corpus, run)
         recipes = [
             job.recipe.model_copy(update={"seed": job.recipe.seed + n}) for n in range(seeds)
@@ -58,6 +59,8 @@ def run_comparison(
     attempts.finish()
 
     console.list_skipped(job.skipped + corpus.cache.skipped)
+    for note in corpus.notes + bench.notes(corpus):
+        console.err.print(note)
     if as_json:
         console.print_json({"methods": summary, "plot": str(plot), "run_id": run_id})
         return

@@ -15,6 +15,7 @@ from ood_guard_training.compare.methods import Training
 from ood_guard_training.fitting import run_to_end, schedule
 from ood_guard_training.pipeline import Run
 from ood_guard_training.poem.loop import Epoch, Poem
+from ood_guard_training.poem.miners import thompson
 from ood_guard_training.recipe import Recipe
 
 # The most training images that a scorer is fitted to, and the most of each set that it judges.
@@ -58,10 +59,10 @@ def _loop(bench: Bench, training: Training, recipe: Recipe) -> tuple[Poem, Snaps
         plan,
         mined=training.outliers * plan.mined,
         outlier_batch_size=training.outliers * plan.outlier_batch_size,
+        # Other miners ignore the posterior, and should not be timed for it.
+        queue_size=plan.queue_size if training.miner is thompson else 1,
     )
-    if training.projects:
-        recipe = recipe.model_copy(update={"distance_weight": 0})
-    learner, snapshot = bench.start(recipe, training.outputs)
+    learner, snapshot = bench.start(recipe, training)
     torch.manual_seed(recipe.seed)
     if training.projects:  # Outputs of zero have no direction.
         nn.init.kaiming_normal_(learner.network.head.weight)

@@ -22,9 +22,10 @@ outlier_share: 0.25
 candidates: 4
 queue_size: 500
 
-epochs: 40
+scout_epochs: 2
+epochs: 50
 batch_size: 384
-learning_rate: 0.05
+learning_rate: 0.035
 weight_decay: 0.01
 label_smoothing: 0.1
 beta: 0.02
