@@ -74,11 +74,11 @@ class Features:
 
     def views(self, name: str, precision: str) -> torch.Tensor:
         """Images x views x width."""
-        areas = self.recipe.pool_areas if name in OUTLIER_SETS else self.recipe.valid_areas
+        how = self.recipe.pool_variation if name in OUTLIER_SETS else self.recipe.valid_variation
 
         def pixels(index: int, sample: Sample) -> Pixels:
             rng = np.random.default_rng(index)
-            return views(sample.read(), self.preprocessing, self.recipe, areas, rng)[1:]
+            return views(sample.read(), self.preprocessing, self.recipe, how, rng)[1:]
 
         others = self._features(name, "views", precision, pixels)
         return torch.cat([self.as_given(name, precision)[:, None], others], dim=1)

@@ -15,7 +15,7 @@ from ood_guard.parallel import parallel_map
 from ood_guard.progress import Track
 from ood_guard.samples import Sample, Skipped
 from ood_guard_training.duplicates import THUMBNAIL_SHAPE, thumbnail
-from ood_guard_training.recipe import Areas, Recipe
+from ood_guard_training.recipe import Recipe, Variation
 from ood_guard_training.views import views
 
 
@@ -35,15 +35,15 @@ class ImageCache:
         self._shape = (preprocessing.size, preprocessing.size, 3)
         self._record = recipe.views * math.prod(self._shape) + math.prod(THUMBNAIL_SHAPE)
 
-    def add(self, samples: Sequence[Sample], areas: Areas, what: str, track: Track) -> list[int]:
-        """Read the samples, and crop them to `areas`. Returns the indices of the readable ones."""
+    def add(self, samples: Sequence[Sample], how: Variation, what: str, track: Track) -> list[int]:
+        """Read the samples and make their views. Returns the indices of the readable ones."""
         first = len(self.samples)
 
         def read(position: int) -> tuple[bytes, int] | ImageError:
             rng = np.random.default_rng([self._recipe.seed, first + position])
             try:
                 source = samples[position].read()
-                pixels = views(source, self.preprocessing, self._recipe, areas, rng)
+                pixels = views(source, self.preprocessing, self._recipe, how, rng)
             except ImageError as error:
                 return error
             return pixels.tobytes() + thumbnail(pixels[0]).tobytes(), digest(pixels[0])

@@ -36,11 +36,11 @@ class Corpus:
 def gather(job: Job, cache: ImageCache, track: Track) -> Corpus:
     recipe, samples = job.recipe, cache.samples
     rng = np.random.default_rng(recipe.seed)
-    valid = cache.add(job.valid, recipe.valid_areas, "Reading images", track)
+    valid = cache.add(job.valid, recipe.valid_variation, "Reading images", track)
     require_classes(samples)
     some = [job.pool[i] for i in sorted(rng.permutation(len(job.pool))[: recipe.pool_size])]
-    pool = cache.add(some, recipe.pool_areas, "Reading outliers", track)
-    known = cache.add(job.known, recipe.valid_areas, "Reading known foreign", track)
+    pool = cache.add(some, recipe.pool_variation, "Reading outliers", track)
+    known = cache.add(job.known, recipe.valid_variation, "Reading known foreign", track)
 
     thumbnails = cache.thumbnails(valid + known)
     tolerance = copy_tolerance(thumbnails[: len(valid)])
@@ -66,7 +66,7 @@ def gather(job: Job, cache: ImageCache, track: Track) -> Corpus:
     parts = [] if recipe.backbone else list(cache.read(rng.permutation(train)[:1000]))
     side = max(32, cache.preprocessing.source_size * 3 // 2)
     made = synthetic_pool(recipe.synthetic, side, parts, recipe.seed)
-    synthetic = cache.add(made, recipe.pool_areas, "Drawing outliers", track)
+    synthetic = cache.add(made, recipe.pool_variation, "Drawing outliers", track)
     held_out = [] if job.foreign else (pool[9::10] or synthetic[9::10])[:_MOST_HELD_OUT]
     pool = sorted({*pool, *synthetic} - set(held_out))
 

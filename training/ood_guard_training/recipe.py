@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias
 
 import yaml
 from pydantic import (
@@ -11,6 +11,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -26,6 +27,13 @@ Areas: TypeAlias = Annotated[tuple[Share, Share], AfterValidator(lambda pair: tu
 """The least and the most of an image's area that a crop keeps."""
 
 
+class Variation(NamedTuple):
+    """How far the random views of one kind of image go."""
+
+    areas: tuple[float, float] = 1, 1
+    blur: float = 0
+
+
 class Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -37,6 +45,8 @@ class Recipe(BaseModel):
     views: PositiveInt
     crop: Share
     pool_crop: Areas | None
+    blur: NonNegativeFloat
+    pool_blur: NonNegativeFloat
     history: Annotated[float, Field(ge=0, le=1)]
     calibration_size: PositiveInt
     pool_size: PositiveInt
@@ -75,12 +85,12 @@ class Recipe(BaseModel):
     compile: bool = False
 
     @property
-    def valid_areas(self) -> Areas:
-        return self.crop, 1
+    def valid_variation(self) -> Variation:
+        return Variation((self.crop, 1), self.blur)
 
     @property
-    def pool_areas(self) -> Areas:
-        return self.pool_crop or (self.crop / 2, 1)
+    def pool_variation(self) -> Variation:
+        return Variation(self.pool_crop or (self.crop / 2, 1), self.pool_blur)
 
     @classmethod
     def load(cls, recipe: str, overrides: Mapping[str, object] | None = None) -> Self:

@@ -22,7 +22,7 @@ from ood_guard_training.recipe import Recipe
 
 _EXAMPLES = 2000
 # A scout that has learnt little is sure of anything.
-_MOST_SCOUTED = 0.15
+_MOST_SCOUTED = 0.06
 # Beside Muon, Adam moves the batch norms and the head at these shares of its rate.
 _NORM_RATE, _HEAD_RATE = 0.2, 0.02
 

@@ -8,25 +8,37 @@ import math
 
 import numpy as np
 from numpy.random import Generator
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from ood_guard.images import ImageSource, Pixels, Preprocessing, decode
 from ood_guard.renditions import encode, scale
-from ood_guard_training.recipe import Areas, Recipe
+from ood_guard_training.recipe import Areas, Recipe, Variation
 
 _RESAMPLERS = tuple(Image.Resampling)
+_BLURRED = 0.6
 
 
 def views(
-    source: ImageSource, preprocessing: Preprocessing, recipe: Recipe, areas: Areas, rng: Generator
+    source: ImageSource,
+    preprocessing: Preprocessing,
+    recipe: Recipe,
+    how: Variation,
+    rng: Generator,
 ) -> Pixels:
     """The model's input for the image as given, then for the recipe's random views of it."""
     picture = decode(source, preprocessing.source_size)
     others = [
-        _random_view(_crop(picture, areas, rng), preprocessing, recipe.history, rng)
+        _random_view(_crop(picture, how.areas, rng), preprocessing, recipe.history, rng)
         for _ in range(recipe.views - 1)
     ]
-    return np.stack([preprocessing.resize(picture), *others])
+    return np.stack([preprocessing.resize(picture), *(_blur(v, how.blur, rng) for v in others)])
+
+
+def _blur(pixels: Pixels, most: float, rng: Generator) -> Pixels:
+    if not most or rng.random() >= _BLURRED:
+        return pixels
+    gaussian = ImageFilter.GaussianBlur(most * math.sqrt(rng.random()))
+    return np.asarray(Image.fromarray(pixels).filter(gaussian))
 
 
 def _crop(picture: Image.Image, areas: Areas, rng: Generator) -> Image.Image:

@@ -25,7 +25,7 @@ from ood_guard_training.pipeline import Run
 from ood_guard_training.poem.data import Roles
 from ood_guard_training.poem.hardware import Hardware
 from ood_guard_training.poem.learner import Learner
-from ood_guard_training.recipe import Recipe
+from ood_guard_training.recipe import Recipe, Variation
 
 Snapshot: TypeAlias = Callable[[], tuple[nn.Module, nn.Module]]
 """The features and the head as they stand, in the form that would ship."""
@@ -69,7 +69,7 @@ def set_up(job: Job, backbone: Backbone | None, corpus: Corpus, run: Run) -> Ben
 
 def _exam(job: Job, corpus: Corpus, track: Track) -> Exam:
     def read(name: str, samples: list[Sample]) -> Tensor:
-        if not (images := corpus.cache.add(samples, (1, 1), f"Reading {name}", track)):
+        if not (images := corpus.cache.add(samples, Variation(), f"Reading {name}", track)):
             raise GuardError(f"None of {name} can be read.")
         return torch.tensor(images)
 

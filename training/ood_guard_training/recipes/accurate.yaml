@@ -6,6 +6,8 @@ precision: auto
 views: 2
 crop: 0.6
 pool_crop: null
+blur: 0
+pool_blur: 0
 history: 1
 calibration_size: 5000
 pool_size: 5000

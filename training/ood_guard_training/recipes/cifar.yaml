@@ -10,6 +10,8 @@ compile: true
 views: 4
 crop: 1
 pool_crop: [0.08, 0.9]
+blur: 0.5
+pool_blur: 0.8
 history: 0.5
 calibration_size: 2000
 pool_size: 1300000
@@ -23,7 +25,7 @@ candidates: 4
 queue_size: 500
 
 scout_epochs: 2
-epochs: 50
+epochs: 45
 batch_size: 384
 learning_rate: 0.035
 weight_decay: 0.01
