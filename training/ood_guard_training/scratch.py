@@ -2,6 +2,7 @@
 
 import copy
 from collections import deque
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -57,7 +58,7 @@ def new_learner(corpus: Corpus, recipe: Recipe, outputs: int) -> Learner:
     augment = Augmentation(recipe.mirror, recipe.shift, recipe.cutout)
 
     def inputs(views: Tensor) -> Tensor:
-        return augment(_pixels(cache, views, hardware), views[:, 1])
+        return augment(pixels(cache, hardware, *views.T), views[:, 1])
 
     return Learner(network, _optimisers(network, recipe, hardware), inputs, hardware)
 
@@ -76,8 +77,7 @@ def _scout(corpus: Corpus, recipe: Recipe, track: Track) -> Tensor:
     loop.miner = None
     deque(track(loop.run(), "Scouting the pool", brief.epochs), maxlen=0)
 
-    def as_given(images: Tensor) -> Tensor:
-        return torch.from_numpy(corpus.cache.read(images)).to(learner.hardware.device)
+    as_given = partial(pixels, corpus.cache, learner.hardware)
 
     @torch.no_grad()
     def sureness(images: Tensor) -> Tensor:
@@ -89,8 +89,10 @@ def _scout(corpus: Corpus, recipe: Recipe, track: Track) -> Tensor:
     return most_alike(own, roles.pool, sureness, spread=2)[: int(_MOST_SCOUTED * len(roles.pool))]
 
 
-def _pixels(cache: ImageCache, views: Tensor, hardware: Hardware) -> Tensor:
-    return torch.from_numpy(cache.read(views[:, 0], views[:, 1])).to(hardware.device)
+def pixels(
+    cache: ImageCache, hardware: Hardware, images: Tensor, seeds: Tensor | int = 0
+) -> Tensor:
+    return torch.from_numpy(cache.read(images, seeds)).to(hardware.device)
 
 
 def _optimisers(

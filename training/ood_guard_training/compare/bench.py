@@ -100,10 +100,10 @@ def _on_backbone(
 def _from_scratch(
     corpus: Corpus, exam: Exam, recipe: Recipe, kept: Checkpoints, track: Track
 ) -> Bench:
-    device = Hardware.best(mixed=False).device
+    hardware = Hardware.best(mixed=False)
 
     def inputs(images: Tensor) -> Tensor:
-        return torch.from_numpy(corpus.cache.read(images)).to(device).float()
+        return scratch.pixels(corpus.cache, hardware, images).float()
 
     def start(recipe: Recipe, training: Training) -> tuple[Learner, Snapshot]:
         learner = scratch.new_learner(corpus, recipe, training.outputs)
