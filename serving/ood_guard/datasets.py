@@ -12,6 +12,7 @@ from pathlib import Path
 from ood_guard.arrays import is_batch, read_batches, read_npy, read_npz
 from ood_guard.errors import GuardError
 from ood_guard.images import is_image
+from ood_guard.paths import expand_home
 from ood_guard.samples import SPLITS, Sample, class_name
 from ood_guard.tables import read_csv, read_parquet
 
@@ -35,7 +36,7 @@ _IMAGE_SUFFIXES = {
 
 def read_dataset(data: str | os.PathLike[str]) -> list[Sample]:
     """The images of a folder, table, array file or standard set, or one image, in fixed order."""
-    given = os.path.expanduser(data)  # noqa: PTH111 - Path would respell "./photo.jpg"
+    given = expand_home(data)
     path = Path(given)
     try:
         if is_standard_set(given):

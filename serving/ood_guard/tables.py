@@ -16,6 +16,7 @@ from typing import IO
 
 from ood_guard.errors import GuardError
 from ood_guard.images import is_image
+from ood_guard.paths import expand_home
 from ood_guard.samples import SPLITS, Sample, label_of
 
 logger = logging.getLogger(__name__)
@@ -202,7 +203,7 @@ def _note_unlabelled(path: Path, header: Sequence[str], used: Sequence[int | Non
 
 
 def _beside(table: Path, file: str) -> str:
-    return str(table.parent / os.path.expanduser(file.replace("\\", "/")))  # noqa: PTH111
+    return str(table.parent / expand_home(file.replace("\\", "/")))
 
 
 def _split(place: str, value: object) -> str | None:

@@ -1,5 +1,6 @@
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from ood_guard import Guard
 from ood_guard.cli import app
 from ood_guard.cli import run as run_app
 from support import png
+
+STORED_MODEL = Path(__file__).parent / "stored_models" / "format-1"
 
 
 @pytest.fixture
@@ -48,6 +51,16 @@ def test_predict_gives_a_line_a_file_in_order_and_as_named(digits_model, digits_
     assert digit == Guard.load(digits_model).predict(tmp_path / "digit.png").to_dict()
     assert (digit["label"], digit["ood"], photo["ood"]) == ("2", False, True)
     assert (text["error"]["code"], missing["error"]["code"]) == ("not_an_image", "unreadable_file")
+
+
+def test_no_file_name_stops_predict_from_judging_the_others(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("~draft.png").write_bytes(png(np.zeros((8, 8), np.uint8)))
+    status, out, _ = cli("predict", STORED_MODEL, "~gone.png", "x" * 300, "~draft.png", "--json")
+    gone, too_long, draft = map(json.loads, out.splitlines())
+    assert status == 1
+    assert gone["error"]["code"] == too_long["error"]["code"] == "unreadable_file"
+    assert (draft["file"], "ood" in draft) == ("~draft.png", True)
 
 
 def test_a_file_name_stays_text_in_the_table(cli, digits_model, digits_data, tmp_path):
@@ -111,6 +124,8 @@ def test_calibrate_leaves_out_the_images_that_were_trained_on(
         ("train --out cut.mar", "Cannot write to cut.mar"),
         ("train --weights mine.pt", "--weights needs --backbone"),
         ("inspect nowhere.mar", "does not exist"),
+        ("inspect ~no-such-user/guard.mar", "does not exist"),
+        ("review ~no-such-user", "not a folder of flagged images"),
         ("inspect cut.mar", "is damaged"),
         ("predict cut.mar few.npz", "is damaged"),
     ],

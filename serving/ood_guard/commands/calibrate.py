@@ -5,6 +5,7 @@ import typer
 
 from ood_guard.commands import Json, Model, NewConfidence, NewTpr, ValidData
 from ood_guard.commands.inspect import show_model
+from ood_guard.paths import expand_home
 
 
 def calibrate(
@@ -29,7 +30,7 @@ def calibrate(
 
     bundle = Bundle.open(model)
     samples = first_split(read_dataset(data), "val")
-    check_writable(out := out.expanduser())
+    check_writable(out := Path(expand_home(out)))
     old = bundle.manifest.guarantee
     guarantee = Guarantee(tpr=tpr or old.tpr, confidence=confidence or old.confidence)
     skipped: list[Skipped] = []

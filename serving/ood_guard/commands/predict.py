@@ -1,3 +1,4 @@
+import os
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -5,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ood_guard.commands import Device, DeviceName, Json, Model
+from ood_guard.paths import expand_home
 
 
 def predict(
@@ -24,7 +26,8 @@ def predict(
 
     def read(data: str) -> list[Sample]:
         """One missing file among many is that file's error."""
-        if len(images) > 1 and not (Path(data).expanduser().exists() or is_standard_set(data)):
+        found = os.path.exists(expand_home(data))  # noqa: PTH110 - Path raises if it cannot look
+        if len(images) > 1 and not (found or is_standard_set(data)):
             return [Sample(data, partial(Path, data))]
         return read_dataset(data)
 

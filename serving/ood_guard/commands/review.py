@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from ood_guard.paths import expand_home
+
 
 def review(
     folder: Annotated[
@@ -16,7 +18,7 @@ def review(
     from ood_guard import console
     from ood_guard.review import write_review
 
-    result = write_review(folder.expanduser(), out.expanduser(), console.track)
+    result = write_review(Path(expand_home(folder)), Path(expand_home(out)), console.track)
     console.list_skipped(result.skipped)
     console.table(
         ["Group", "Images", "Model version", "Nearest class"],

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from ood_guard.commands import DeviceName
+from ood_guard.paths import expand_home
 
 
 class OnOod(StrEnum):
@@ -60,7 +61,7 @@ def serve(
         on_ood=on_ood.value,
         device=device.value,
         api_key=read_api_key(api_key_file),
-        keep_flagged=keep_flagged and keep_flagged.expanduser().absolute(),
+        keep_flagged=keep_flagged and Path(expand_home(keep_flagged)).absolute(),
         keep_limit=keep_limit,
     )
     settings = ServerSettings(host, port, metrics_port, workers, queue, grace, access_log, worker)
