@@ -1,5 +1,6 @@
 """What a guard does to labelled valid images and to sets of foreign ones."""
 
+import os
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ from ood_guard.detection import detection
 from ood_guard.errors import GuardError, ImageError
 from ood_guard.guard import Guard, Verdict
 from ood_guard.images import Pixels
+from ood_guard.paths import expand_home
 from ood_guard.progress import Track, untracked
 from ood_guard.renditions import RENDITIONS, renditions
 from ood_guard.runtime import Outputs
@@ -79,7 +81,8 @@ class Evaluation:
 
 def read_foreign_sets(paths: Sequence[str]) -> dict[str, list[Sample]]:
     """Each set under its file or folder name, or under its whole path if names collide."""
-    names = [Path(path).resolve().stem for path in paths]
+    places = [Path(expand_home(path)).resolve() for path in paths]
+    names = [place.name if os.path.isdir(place) else place.stem for place in places]  # noqa: PTH112
     keys = names if len(set(names)) == len(names) else paths
     return {key: read_foreign(path) for key, path in zip(keys, paths, strict=True)}
 

@@ -63,6 +63,17 @@ def test_no_file_name_stops_predict_from_judging_the_others(cli, tmp_path, monke
     assert (draft["file"], "ood" in draft) == ("~draft.png", True)
 
 
+def test_a_foreign_set_is_named_after_its_file_or_its_whole_folder(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blank = np.zeros((8, 8), np.uint8)
+    np.savez("cars.npz", images=[blank])
+    Path("camera.2").mkdir()
+    Path("camera.2", "1.png").write_bytes(png(blank))
+    sets = "--data", "cars.npz", "--ood", "cars.npz", "--ood", "camera.2"
+    summary = json.loads(cli("evaluate", STORED_MODEL, *sets, "--json")[1])
+    assert list(summary["ood"]) == ["cars", "camera.2"]
+
+
 def test_a_file_name_stays_text_in_the_table(cli, digits_model, digits_data, tmp_path):
     (tmp_path / "[red]\x1b[2J:cat:.png").write_bytes(png(np.load(digits_data.valid)["images"][0]))
     status, out, _ = cli("predict", digits_model, tmp_path)
