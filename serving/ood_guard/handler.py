@@ -25,7 +25,7 @@ from ood_guard.guard import Guard, Verdict
 from ood_guard.images import Pixels
 from ood_guard.parallel import chunks, parallel_map
 from ood_guard.payloads import Payload, read_payload
-from ood_guard.runtime import Outputs
+from ood_guard.runtime import GPU_BATCH, Outputs
 from ood_guard.server import board
 from ood_guard.server.settings import PROBE_HEADER, VISIBLE_GPUS, WorkerSettings
 from ood_guard_monitoring.metrics import ServedModel, WorkerMetrics
@@ -36,7 +36,6 @@ R = TypeVar("R")
 logger = logging.getLogger(__name__)
 
 _WITHHELD = dict.fromkeys(("label", "class_index", "confidence"))
-_GPU_BATCH = 64
 _NOT_A_FORM = (
     "The body was sent as a URL-encoded form, which TorchServe takes apart. "
     "Set Content-Type to that of the image or JSON, or use `curl -T photo.jpg URL`."
@@ -144,16 +143,15 @@ class Handler:
 
         def run(batch: list[Pixels]) -> Sequence[Outputs | ImageError]:
             try:
-                outputs = runtime.run(np.concatenate(batch), all_cores=alone and len(good) == 1)
+                outputs = runtime.run_together(batch, all_cores=alone and len(good) == 1)
             except Exception as error:
                 return [_as_item_error(error)] * len(batch)
-            if self._board and np.isfinite(outputs["energy"]).any():
+            if self._board and any(np.isfinite(row["energy"][0]) for row in outputs):
                 self._board.note_success()
-            rows = range(len(batch))
-            return [{name: all_[i : i + 1] for name, all_ in outputs.items()} for i in rows]
+            return outputs
 
         on_cpu = runtime.device == "cpu"
-        batches = list(chunks(good, 1 if on_cpu else _GPU_BATCH))
+        batches = list(chunks(good, 1 if on_cpu else GPU_BATCH))
         rows = (row for part in _map(run, batches, alone and on_cpu) for row in part)
         return [image if isinstance(image, ImageError) else next(rows) for image in pixels]
 

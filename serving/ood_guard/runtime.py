@@ -4,7 +4,8 @@ import contextlib
 import ctypes
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -20,8 +21,9 @@ Floats: TypeAlias = NDArray[np.float32]
 Outputs: TypeAlias = dict[str, Floats]
 Device: TypeAlias = Literal["cpu", "cuda"]
 
+GPU_BATCH = 64
+
 _CUDA = "CUDAExecutionProvider"
-_GPU_BATCH = 64
 # More threads hardly speed up one image, and each of a server's workers would start as many.
 _MOST_THREADS = 8
 
@@ -54,6 +56,15 @@ class Runtime:
             values = session.run(None, {"pixels": pixels})
         return dict(zip(self._outputs, values, strict=True))
 
+    def run_together(self, batches: Sequence[Pixels], all_cores: bool = False) -> list[Outputs]:
+        """The outputs for each of several small batches, which are run as one."""
+        outputs = self.run(np.concatenate(batches), all_cores)
+        edges = accumulate(map(len, batches), initial=0)
+        return [
+            {name: values[start:stop] for name, values in outputs.items()}
+            for start, stop in pairwise(edges)
+        ]
+
     def map(
         self, prepare: Callable[[T], Pixels], items: Iterable[T]
     ) -> Iterator[Outputs | ImageError]:
@@ -74,16 +85,11 @@ class Runtime:
         return self._in_batches(parallel_map(attempt, items, self._chunk))
 
     def _in_batches(self, inputs: Iterable[Pixels | ImageError]) -> Iterator[Outputs | ImageError]:
-        for chunk in chunks(inputs, _GPU_BATCH):
+        for chunk in chunks(inputs, GPU_BATCH):
             good = [pixels for pixels in chunk if not isinstance(pixels, ImageError)]
-            outputs, start = self.run(np.concatenate(good)) if good else {}, 0
+            outputs = iter(self.run_together(good) if good else ())
             for pixels in chunk:
-                if isinstance(pixels, ImageError):
-                    yield pixels
-                else:
-                    rows = slice(start, start + len(pixels))
-                    yield {name: values[rows] for name, values in outputs.items()}
-                    start = rows.stop
+                yield pixels if isinstance(pixels, ImageError) else next(outputs)
 
     def _session(self, threads: int) -> ort.InferenceSession:
         with self._lock:

@@ -6,7 +6,7 @@ from PIL import Image
 
 from ood_guard import Guard, GuardError, ImageError
 from ood_guard.bundle import Bundle
-from ood_guard.runtime import has_gpu
+from ood_guard.runtime import GPU_BATCH, has_gpu
 from support import png
 
 
@@ -33,6 +33,19 @@ def test_a_verdict_does_not_depend_on_its_company(guard, digits):
     assert isinstance(bad, ImageError)
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(guard.predict, digits[:80])) == alone
+
+
+def test_a_gpus_batches_are_parted_again_item_by_item(digits_model, digits):
+    guard = Guard.load(digits_model, "cpu")
+    items = [b"no image"] * GPU_BATCH + [digits[0], b"no image", *digits[1:80]]
+
+    def energies():
+        results = guard.runtime.map(lambda item: np.repeat(guard.pixels(item), 2, axis=0), items)
+        return [None if isinstance(each, ImageError) else list(each["energy"]) for each in results]
+
+    expected = [each and pytest.approx(each, abs=1e-4) for each in energies()]
+    guard.runtime.device = "cuda"  # The CPU's session then gets whole batches, as a GPU's would.
+    assert energies() == expected
 
 
 def test_the_fields_of_a_verdict_follow_from_the_logits(guard, digits):
