@@ -111,7 +111,7 @@ class FlaggedImages:
         prepare_folder(self._folder)
         kept = entries(self._folder)
         if len(kept) >= self._limit and all(priority < entry.priority for entry in kept):
-            self._refused_priority = min((entry.priority for entry in kept), default=math.inf)
+            self._refused_priority = min(entry.priority for entry in kept)
             self._refused_at = time.monotonic()
             return
         record = _record(offer)

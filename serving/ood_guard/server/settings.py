@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
@@ -46,15 +46,15 @@ class WorkerSettings(BaseModel):
 
 @dataclass(frozen=True)
 class ServerSettings:
-    host: str = "127.0.0.1"
-    port: int = 8080
-    metrics_port: int = 8082
-    workers: int | None = None
+    host: str
+    port: int
+    metrics_port: int
+    workers: int | None
     """None: one for each core that this process may use."""
-    queue: int = 100
-    grace: float = 2.0
-    access_log: bool = False
-    worker: WorkerSettings = field(default_factory=WorkerSettings)
+    queue: int
+    grace: float
+    access_log: bool
+    worker: WorkerSettings
 
     @property
     def local_host(self) -> str:
