@@ -204,7 +204,7 @@ def _service() -> list[Builder[Panel]]:
         .span(8),
         graph(
             "Batch size",
-            "The mean number of images in one worker call. It grows when requests queue.",
+            "The mean number of images in one worker call. On a GPU it grows when requests queue.",
             "none",
             {"{{version}}": mean(metrics.BATCH_SIZE, by="version")},
         ).span(8),
