@@ -51,7 +51,8 @@ def gather(job: Job, cache: ImageCache, track: Track) -> Corpus:
     members = [member for member in members if member.group not in foreign]
     split = split_valid(members, job.guarantee, recipe.seed, recipe.calibration_size)
     classes = require_classes([samples[member.index] for member in split.train + split.test])
-    train = list({(cache.digests[m.index], m.label): m.index for m in split.train}.values())
+    unique = {(cache.digests[m.index], m.label): m for m in split.train}.values()
+    train = [member.index for member in unique]
     own = _copies_in(pool, Originals(thumbnails[: len(valid)], tolerance), cache)
     unused = {
         "valid images are copies of others, or of known foreign ones": (
@@ -64,10 +65,10 @@ def gather(job: Job, cache: ImageCache, track: Track) -> Corpus:
 
     # Valid images taken apart teach a new network shapes. A pretrained one knows them.
     parts = [] if recipe.backbone else list(cache.read(rng.permutation(train)[:1000]))
-    side = max(32, cache.preprocessing.source_size * 3 // 2)
+    side = cache.preprocessing.source_size * 3 // 2
     made = synthetic_pool(recipe.synthetic, side, parts, recipe.seed)
     synthetic = cache.add(made, recipe.pool_variation, "Drawing outliers", track)
-    held_out = [] if job.foreign else (pool[9::10] or synthetic[9::10])[:_MOST_HELD_OUT]
+    held_out = [] if job.foreign else _a_tenth(pool) or _a_tenth(synthetic)
     pool = sorted({*pool, *synthetic} - set(held_out))
 
     notes = [f"Left out: {count} {why}." for why, count in unused.items() if count]
@@ -79,13 +80,18 @@ def gather(job: Job, cache: ImageCache, track: Track) -> Corpus:
         cache,
         classes,
         Roles(*(torch.tensor(part, dtype=torch.long) for part in (labels, train, pool, known))),
-        distinct=torch.tensor([member.index for member in one_per_group(split.train)]),
+        distinct=torch.tensor([member.index for member in one_per_group(unique)]),
         calibration=[samples[member.index] for member in split.calibration],
         test=[samples[member.index] for member in split.test],
         held_out_outliers=[samples[i] for i in held_out],
         has_own_pool=bool(job.pool),
         notes=notes,
     )
+
+
+def _a_tenth(images: list[int]) -> list[int]:
+    """From end to end, since a pool is often sorted by class."""
+    return images[9 :: max(10, len(images) // _MOST_HELD_OUT)][:_MOST_HELD_OUT]
 
 
 def _copies_in(pool: list[int], originals: Originals, cache: ImageCache) -> set[int]:

@@ -47,7 +47,8 @@ def plan(
 ) -> Job:
     samples = digit_samples() if sources.data is None else read_dataset(sources.data)
     if not any(sample.split in (None, "train") for sample in samples):
-        samples = [replace(sample, split=None) for sample in samples]
+        first = "val" if any(sample.split == "val" for sample in samples) else "test"
+        samples = [replace(s, split=None) if s.split == first else s for s in samples]
     if sources.test is not None:
         samples = [sample for sample in samples if sample.split != "test"]
         test = first_split(read_dataset(sources.test), "test", "val")
