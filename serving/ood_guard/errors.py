@@ -33,3 +33,8 @@ class ImageError(GuardError):
 
     def to_dict(self) -> dict[str, object]:
         return {"error": {"code": self.code, "message": self.message}}
+
+
+def one_line(error: Exception) -> str:
+    """Another library's message, to quote in one of ours."""
+    return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__

@@ -10,16 +10,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
+from ood_guard.runtime import open_session
 from ood_guard_training.augmentation import Augmentation
+from ood_guard_training.export import export_features
 from ood_guard_training.fitting import poem_loop, schedule
 from ood_guard_training.lookalikes import most_alike
 from ood_guard_training.muon import orthogonalised
-from ood_guard_training.networks import new_network
+from ood_guard_training.networks import BothWays, new_network
 from ood_guard_training.poem.data import Roles
 from ood_guard_training.poem.hardware import Hardware
 from ood_guard_training.recipe import Recipe
 from ood_guard_training.scratch import new_learner
-from ood_guard_training.winograd import Winograd
+from ood_guard_training.winograd import Stage
 
 
 def noise(count, side=32):
@@ -27,14 +29,26 @@ def noise(count, side=32):
     return torch.randint(256, shape, dtype=torch.uint8, generator=torch.manual_seed(0))
 
 
-@given(st.integers(1, 16), st.integers(1, 5), st.integers(1, 5))
-def test_winograd_gives_the_convolution_and_its_gradients(side, inputs, outputs):
+@given(st.integers(2, 18), st.integers(1, 5), st.integers(1, 5), st.booleans())
+def test_a_stage_gives_what_its_plain_layers_give_and_their_gradients(side, inputs, outputs, pools):
     torch.manual_seed(side)
-    layer, maps = Winograd(inputs, outputs, side), torch.randn(2, inputs, side, side)
-    results = layer(maps.requires_grad_()), functional.conv2d(maps, layer.weight, padding=1)
+    stage, maps = Stage(inputs, outputs, side, pools), torch.randn(6, inputs, side, side)
+    weight = torch.nn.init.normal_(stage.convolution.weight)
+    plain = stage.pool(functional.conv2d(maps.requires_grad_(), weight, padding=1))
+    results = stage(maps), functional.gelu(stage.norm(plain))
     upstream = torch.randn_like(results[1])
-    ours, theirs = ((y, *torch.autograd.grad(y, (maps, layer.weight), upstream)) for y in results)
+    ours, theirs = ((y, *torch.autograd.grad(y, (maps, weight), upstream)) for y in results)
     torch.testing.assert_close(ours, theirs, atol=3e-3, rtol=1e-3)
+
+
+def test_served_both_ways_an_image_and_its_mirror_image_get_one_answer():
+    images = noise(4)
+    plain = new_network("whitened", images, 8, 10).features.eval()
+    graph = export_features(BothWays(plain), images).SerializeToString()
+    expected = (plain(images) + plain(images.flip(2))).detach().numpy() / 2
+    for pixels in (images, images.flip(2)):
+        [features] = open_session(graph, "cpu", threads=1).run(None, {"pixels": pixels.numpy()})
+        np.testing.assert_allclose(features, expected, atol=1e-4)
 
 
 def test_the_whitened_network_is_nearly_blind_to_fine_colour_and_not_to_fine_brightness():
@@ -43,6 +57,13 @@ def test_the_whitened_network_is_nearly_blind_to_fine_colour_and_not_to_fine_bri
     colour = stripes * torch.tensor([0.114, 0, -0.299]).view(3, 1, 1)
     assert soften(colour)[..., 1:-1].abs().max() < 1e-6
     torch.testing.assert_close(soften(stripes), stripes)
+
+
+def test_the_cifar_recipe_mines_a_quarter_of_its_outliers():
+    images = torch.arange(148_000)
+    plan = schedule(Roles(images % 10, *images.split([48_000, 100_000, 0])), Recipe.load("cifar"))
+    assert (plan.candidates, plan.mined, plan.unmined) == (24_000, 6000, 18_000)
+    assert plan.steps * plan.outlier_batch_size == plan.mined + plan.unmined
 
 
 def test_the_paper_recipe_has_the_papers_network_and_numbers():

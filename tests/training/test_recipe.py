@@ -41,6 +41,7 @@ def test_another_backbone_does_not_inherit_the_image_size():
         ("base: quick", "must be one of"),
         ("base: tiny\nweights: mine.pt", "weights need a backbone"),
         ("base: fast\nbackbone: null", "do not suit"),
+        ("mirror: true\nshift: 2", "has a backbone, so drop mirror, shift"),
         ("epochs = 3", "is not a recipe"),
         ("epochs: [3", "is not YAML"),
     ],
@@ -48,3 +49,8 @@ def test_another_backbone_does_not_inherit_the_image_size():
 def test_a_faulty_file_is_refused_with_the_cause(tmp_path, text, message):
     with pytest.raises(GuardError, match=message):
         load(tmp_path, text)
+
+
+def test_a_name_with_a_tilde_is_only_a_name():
+    with pytest.raises(GuardError, match="There is no recipe ~draft"):
+        Recipe.load("~draft.yaml")

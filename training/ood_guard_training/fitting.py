@@ -75,7 +75,8 @@ def energy_margins(classes: int, recipe: Recipe) -> EnergyMargins:
 
 
 def schedule(roles: Roles, recipe: Recipe) -> Schedule:
-    wanted = math.ceil(recipe.outlier_share * len(roles.valid))
+    outliers = math.ceil(recipe.outlier_share * len(roles.valid))
+    wanted = math.ceil(recipe.mined_share * outliers)
     candidates = min(recipe.candidates * wanted, len(roles.pool) * recipe.views)
     return Schedule(
         epochs=recipe.epochs,
@@ -84,6 +85,7 @@ def schedule(roles: Roles, recipe: Recipe) -> Schedule:
         outlier_batch_size=math.ceil(recipe.outlier_share * recipe.batch_size),
         candidates=candidates,
         mined=max(1, min(wanted, candidates // 4)),  # Any more, and little is being chosen.
+        unmined=outliers - wanted,
         seed=recipe.seed,
         rate=RATES[recipe.rate_shape],
         ramp=recipe.ramp,

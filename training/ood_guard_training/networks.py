@@ -8,12 +8,10 @@ from torch.nn import functional
 
 from ood_guard_training.export import Normalise
 from ood_guard_training.poem.learner import Network
-from ood_guard_training.winograd import Winograd
+from ood_guard_training.winograd import Stage
 
 _KEPT_COMPONENTS = 6
 _WHITENING_FLOOR = 5e-3
-# Each convolution's width, in that of the first, and whether the side is halved after it.
-_WHITENED_LAYERS = (1, True), (1, False), (2, True), (4, False), (4, True), (4, False)
 _DENSE_LAYERS = 16
 
 
@@ -27,6 +25,18 @@ def new_network(name: str, examples: Tensor, width: int, outputs: int) -> Networ
     for parameter in head.parameters():
         nn.init.zeros_(parameter)
     return Network(features, head)
+
+
+class BothWays(nn.Module):
+    """The mean of the features of an image and of its mirror image."""
+
+    def __init__(self, features: nn.Module) -> None:
+        super().__init__()
+        self.features = features
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        both: Tensor = self.features(torch.cat([pixels, pixels.flip(2)]))
+        return both.view(2, -1, both.shape[1]).mean(dim=0)
 
 
 def _small(examples: Tensor, width: int) -> list[nn.Module]:
@@ -44,17 +54,29 @@ def _small(examples: Tensor, width: int) -> list[nn.Module]:
 
 
 def _whitened(examples: Tensor, width: int) -> list[nn.Module]:
-    """Three stages on whitened patches, after Jordan: 94% on CIFAR-10 in 3.29 seconds (2024)."""
-    layers: list[nn.Module] = [soften := _SoftColour(), _whitening(soften(examples)), nn.GELU()]
+    """Convolutions of whitened patches, after Jordan: 94% on CIFAR-10 in 3.29 seconds (2024)."""
     side, channels = examples.shape[-1] - 1, 2 * _KEPT_COMPONENTS
-    for times, pools in _WHITENED_LAYERS:
-        wide = times * width
-        convolution = Winograd(channels, wide, side) if side < 16 else _convolution(channels, wide)
-        nn.init.dirac_(convolution.weight[:channels])
-        pool = [nn.MaxPool2d(2)] if pools and side > 1 else []
-        layers += [convolution, *pool, nn.BatchNorm2d(wide), nn.GELU()]
-        side, channels = side // 2 if pool else side, wide
-    return [*layers, nn.MaxPool2d(side)]
+
+    def stage(times: int, pools: bool = False) -> Stage:
+        nonlocal side, channels
+        pools = pools and side > 1
+        new = Stage(channels, times * width, side, pools)
+        side, channels = side // 2 if pools else side, times * width
+        return new
+
+    return [
+        *(soften := _SoftColour(), _whitening(soften(examples)), nn.GELU()),
+        *(stage(1, pools=True), stage(1)),
+        *(stage(2, pools=True), stage(4), _Residual(stage(4))),
+        *(stage(4, pools=True), _Residual(stage(4), stage(4))),
+        nn.MaxPool2d(side),
+    ]
+
+
+class _Residual(nn.Sequential):
+    def forward(self, maps: Tensor) -> Tensor:
+        change: Tensor = super().forward(maps)  # type: ignore[no-untyped-call]
+        return maps + change
 
 
 class _SoftColour(nn.Module):

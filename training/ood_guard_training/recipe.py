@@ -18,7 +18,8 @@ from pydantic import (
     ValidationError,
 )
 
-from ood_guard.errors import GuardError
+from ood_guard.errors import GuardError, one_line
+from ood_guard.paths import expand_home
 
 _BUILT_IN = resources.files(__package__) / "recipes"
 
@@ -34,7 +35,21 @@ class Variation(NamedTuple):
     blur: float = 0
 
 
-class Recipe(BaseModel):
+class _FromScratch(BaseModel):
+    """The keys that mean nothing to a head on a backbone."""
+
+    network: Literal["small", "whitened", "densenet"] = "small"
+    optimiser: Literal["adamw", "sgd", "muon"] = "adamw"
+    mirror: bool = False
+    both_ways: bool = False
+    shift: NonNegativeInt = 0
+    cutout: NonNegativeInt = 0
+    scout_epochs: NonNegativeInt = 3
+    mixed_precision: bool = False
+    compile: bool = False
+
+
+class Recipe(_FromScratch):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     backbone: str | None
@@ -54,6 +69,7 @@ class Recipe(BaseModel):
 
     miner: Literal["thompson", "greedy", "random"]
     outlier_share: Annotated[float, Field(gt=0, le=8)]
+    mined_share: Share
     candidates: Annotated[int, Field(ge=4)]
     queue_epochs: PositiveInt
     queue_size: PositiveInt | None
@@ -73,16 +89,6 @@ class Recipe(BaseModel):
     width: Annotated[int, Field(ge=4, le=8192)]
     distance_weight: Annotated[float, Field(ge=0)]
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-
-    # Only from scratch.
-    network: Literal["small", "whitened", "densenet"] = "small"
-    optimiser: Literal["adamw", "sgd", "muon"] = "adamw"
-    mirror: bool = False
-    shift: NonNegativeInt = 0
-    cutout: NonNegativeInt = 0
-    scout_epochs: NonNegativeInt = 3
-    mixed_precision: bool = False
-    compile: bool = False
 
     @property
     def valid_variation(self) -> Variation:
@@ -106,19 +112,21 @@ class Recipe(BaseModel):
             raise GuardError(f"The recipe {recipe} trains from scratch, and takes no backbone.")
         if not loaded.backbone and (loaded.weights or loaded.precision == "int8"):
             raise GuardError(f"In the recipe {recipe}, INT8 and weights need a backbone.")
+        if loaded.backbone and (idle := sorted(settings.keys() & _FromScratch.model_fields)):
+            raise GuardError(f"The recipe {recipe} has a backbone, so drop {', '.join(idle)}.")
         return loaded
 
 
 def _settings(recipe: str) -> dict[str, Any]:
     """The keys of a recipe over those of its `base`, by default the one for its kind of network."""
     names = sorted(file.name.removesuffix(".yaml") for file in _BUILT_IN.iterdir())
-    file = _BUILT_IN / f"{recipe}.yaml" if recipe in names else Path(recipe).expanduser()
+    file = _BUILT_IN / f"{recipe}.yaml" if recipe in names else Path(expand_home(recipe))
     if not file.is_file():
         raise GuardError(f"There is no recipe {recipe}. Give a YAML file or one of {names}.")
     try:
         settings = yaml.safe_load(file.read_bytes())
     except yaml.YAMLError as error:
-        raise GuardError(f"{recipe} is not YAML: {' '.join(str(error).split())}") from error
+        raise GuardError(f"{recipe} is not YAML: {one_line(error)}") from error
     if not isinstance(settings, dict):
         raise GuardError(f'{recipe} is not a recipe. Write YAML lines such as "epochs: 20".')
     if recipe == "accurate":

@@ -16,7 +16,7 @@ from ood_guard_training.export import export_features, export_head, join
 from ood_guard_training.fitting import Trained, Watch, poem_loop
 from ood_guard_training.lookalikes import listed, most_alike, reference_images
 from ood_guard_training.muon import Muon
-from ood_guard_training.networks import new_network
+from ood_guard_training.networks import BothWays, new_network
 from ood_guard_training.poem.hardware import Hardware, keep_freed_memory
 from ood_guard_training.poem.learner import Learner, Network
 from ood_guard_training.recipe import Recipe
@@ -35,13 +35,21 @@ def train_from_scratch(
     learner = new_learner(corpus, recipe, corpus.roles.classes)
     watch(poem_loop(learner, corpus.roles.without(lookalikes), recipe))
 
-    network = copy.deepcopy(learner.network).cpu().eval().requires_grad_(False)
+    network = shipped(learner, recipe).cpu().requires_grad_(False)
     examples = torch.from_numpy(corpus.cache.read(corpus.roles.valid[:8]))
     graph = join(
         export_features(network.features, examples),
         export_head(network.head, network.features(examples)),
     )
     return Trained({"float32": graph}, lookalikes)
+
+
+def shipped(learner: Learner, recipe: Recipe) -> Network:
+    """A copy of the network as it stands, in the form that is served."""
+    network = copy.deepcopy(learner.network)
+    if recipe.both_ways:
+        network.features = BothWays(network.features)
+    return network.eval()
 
 
 def new_learner(corpus: Corpus, recipe: Recipe, outputs: int) -> Learner:

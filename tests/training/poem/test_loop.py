@@ -1,5 +1,7 @@
 """The loop on the paper's toy problem."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given
@@ -49,6 +51,15 @@ def test_the_queue_rolls_over_and_the_posterior_forgets_what_left_it():
             expected.observe(features, torch.full((len(views),), target))
     means = [each.sample(torch.Generator(), scale=0) for each in (expected, toy.poem.posterior)]
     torch.testing.assert_close(*means)
+
+
+def test_unmined_outliers_join_the_mined_ones_and_stay_out_of_the_queue():
+    toy = Toy("thompson")
+    toy.poem.schedule = replace(toy.poem.schedule, unmined=900)
+    mined = next(toy.epochs).mined
+    others = toy.trained_on - {*range(300), *mined[:, 0].tolist()}
+    assert 820 < len(others) <= 900  # Some are mined too, and the last batch is not whole.
+    assert toy.poem.queue[0][1].tolist() == mined.tolist()
 
 
 def test_it_trains_on_the_valid_the_mined_and_the_known_images_and_no_others():

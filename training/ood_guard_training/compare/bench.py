@@ -1,6 +1,5 @@
 """What all methods share: the images and their parts, and the way to a new network."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -109,7 +108,7 @@ def _from_scratch(
         learner = scratch.new_learner(corpus, recipe, training.outputs)
 
         def snapshot() -> tuple[nn.Module, nn.Module]:
-            network = copy.deepcopy(learner.network).eval()
+            network = scratch.shipped(learner, recipe)
             return network.features, network.head
 
         return learner, snapshot

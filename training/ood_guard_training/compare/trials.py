@@ -58,6 +58,7 @@ def _loop(bench: Bench, training: Training, recipe: Recipe) -> tuple[Poem, Snaps
     plan = replace(
         plan,
         mined=training.outliers * plan.mined,
+        unmined=training.outliers * plan.unmined,
         outlier_batch_size=training.outliers * plan.outlier_batch_size,
         # Other miners ignore the posterior, and should not be timed for it.
         queue_size=plan.queue_size if training.miner is thompson else 1,

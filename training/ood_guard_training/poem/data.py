@@ -31,6 +31,10 @@ class Roles:
     def classes(self) -> int:
         return int(self.labels[self.valid].max()) + 1
 
+    @property
+    def trained(self) -> Tensor:
+        return torch.cat([self.valid, self.pool, self.known])
+
     def without(self, outliers: Tensor) -> Self:
         return replace(self, pool=self.pool[~torch.isin(self.pool, outliers)])
 

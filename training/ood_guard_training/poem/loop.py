@@ -16,6 +16,9 @@ from ood_guard_training.poem.objectives import Objective, energy
 from ood_guard_training.poem.posterior import Posterior, with_intercept
 from ood_guard_training.poem.schedule import Schedule
 
+# The paper's regression: the variances of weights and targets, and an outlier's target.
+_PRIOR, _NOISE, _TARGET = 20.0, 0.5, 3.0
+
 
 @dataclass(frozen=True)
 class Epoch:
@@ -82,7 +85,7 @@ class Poem:
         valid = draw_views(self.roles.valid, len(remembered), self.generator)
         self.queue.append((valid, remembered))
         self.posterior = self._prior()
-        for kind, target in enumerate((-schedule.target, schedule.target)):
+        for kind, target in enumerate((-_TARGET, _TARGET)):
             views = torch.cat([entry[kind] for entry in self.queue])
             for features in self.learner.features(cluster.share(views)):
                 self.posterior.observe(features, torch.full((len(features),), target))
@@ -123,7 +126,10 @@ class Poem:
     def _train(self, mined: Tensor) -> dict[str, float]:
         roles, schedule, steps = self.roles, self.schedule, self.schedule.steps
         known = draw_views(roles.known, 2 * len(roles.known), self.generator)
-        outliers = batches(torch.cat([mined, known]), schedule.outlier_batch_size, self.generator)
+        views = [mined, known]
+        if schedule.unmined:
+            views.append(draw_views(roles.pool, schedule.unmined, self.generator))
+        outliers = batches(torch.cat(views), schedule.outlier_batch_size, self.generator)
         valid = draw_views(roles.valid, steps * schedule.batch_size, self.generator)
         sums: dict[str, Tensor] = {}
         for step, batch in enumerate(valid.split(schedule.batch_size), self.epochs_done * steps):
@@ -146,8 +152,7 @@ class Poem:
         return losses | {"valid_energy": energy(inside).mean()}
 
     def _prior(self) -> Posterior:
-        width = self.learner.network.head.in_features
-        return Posterior(width, self.schedule.prior, self.schedule.noise)
+        return Posterior(self.learner.network.head.in_features, _PRIOR, _NOISE)
 
 
 def _my_part(batch: Tensor) -> Tensor:

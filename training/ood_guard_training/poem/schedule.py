@@ -29,6 +29,8 @@ class Schedule:
     """Views of the pool that are scored in each epoch."""
     mined: int
     """How many of those are trained on."""
+    unmined: int = 0
+    """Further views of the pool that are trained on, drawn unseen."""
     seed: int = 0
     rate: Callable[[int, int], float] = triangle
     ramp: float = 0.0
@@ -36,9 +38,6 @@ class Schedule:
     queue_epochs: int = 4
     queue_size: int | None = None
     """The most outliers, and valid images, that an epoch adds to the queue."""
-    prior: float = 20.0
-    noise: float = 0.5
-    target: float = 3.0
     posterior_scale: float = 1.0
     known_margin: float = 0.0
     """How much higher than that of mined outliers the energy of known ones must be."""

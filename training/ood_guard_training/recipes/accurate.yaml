@@ -15,6 +15,7 @@ synthetic: 400
 
 miner: thompson
 outlier_share: 1
+mined_share: 1
 candidates: 8
 queue_epochs: 4
 queue_size: null

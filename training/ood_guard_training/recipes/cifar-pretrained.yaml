@@ -1,7 +1,7 @@
 # 32 px photos, enlarged for a frozen DINOv2.
-image_size: 196
-precision: float32
 views: 1
-calibration_size: 1000
+calibration_size: 500
 pool_size: 15000
+mined_share: 0.25
+queue_size: 500
 width: 4096

@@ -5,7 +5,6 @@ network: densenet
 width: 12
 optimiser: sgd
 
-views: 4
 crop: 1
 pool_crop: [0.25, 0.25]
 history: 0
