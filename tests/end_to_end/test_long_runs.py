@@ -10,7 +10,8 @@ import pytest
 from commands import BIN, ood_guard, torchrun
 from ood_guard import Guard, GuardError
 from ood_guard_training.checkpoints import Attempts, Checkpoints
-from ood_guard_training.fingerprint import weights_fingerprint
+from ood_guard_training.fingerprint import settings_of
+from ood_guard_training.recipe import Recipe
 from support import wait_until
 
 
@@ -63,7 +64,7 @@ def test_a_run_with_other_settings_is_neither_resumed_nor_deleted(tmp_path):
 def test_other_weights_under_the_same_name_are_another_run(tmp_path):
     def of(content):
         (tmp_path / "best.pt").write_bytes(content)
-        return weights_fingerprint(str(tmp_path / "best.pt"))
+        return settings_of(Recipe.load("accurate", {"weights": str(tmp_path / "best.pt")}))
 
     assert of(b"one") == of(b"one") != of(b"two")
 

@@ -10,8 +10,9 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from ood_guard.errors import GuardError
+from ood_guard.errors import GuardError, one_line
 from ood_guard.images import Preprocessing
+from ood_guard.paths import expand_home
 from ood_guard_training.export import Normalise
 
 _LARGEST_DEFAULT_SIZE = 224
@@ -55,10 +56,10 @@ def load_backbone(name: str, size: int | None, weights: str | None = None) -> Ba
         timm.create_model(name, **options).eval()(torch.zeros(1, 3, size, size))
     except Exception as error:  # Each architecture complains in its own way.
         raise GuardError(
-            f"{name} cannot take {size} px ({_first_line(error)}). Try --image-size {native}."
+            f"{name} cannot take {size} px ({one_line(error)}). Try --image-size {native}."
         ) from error
     if weights:
-        model = _from_checkpoint(name, Path(weights).expanduser(), config.classifier, options)
+        model = _from_checkpoint(name, Path(expand_home(weights)), config.classifier, options)
     else:
         model = _from_hub(name, options)
     classifier = model.get_classifier()
@@ -76,7 +77,7 @@ def _from_hub(name: str, options: dict[str, Any]) -> Any:
         return timm.create_model(name, pretrained=True, **options)
     except Exception as error:  # The hub and its HTTP client share no base class.
         raise GuardError(
-            f"Cannot download the backbone {name} ({_first_line(error)}). Check the network, "
+            f"Cannot download the backbone {name} ({one_line(error)}). Check the network, "
             "or pass a local copy as --weights, or train from scratch with --recipe tiny."
         ) from error
 
@@ -88,7 +89,7 @@ def _from_checkpoint(name: str, file: Path, last_layer: Any, options: dict[str, 
         state = timm.models.load_state_dict(str(file), weights_only=True)
     except Exception as error:  # Unpickling raises almost anything.
         raise GuardError(
-            f"Cannot load {file} as weights alone ({_first_line(error)}). "
+            f"Cannot load {file} as weights alone ({one_line(error)}). "
             "Save model.state_dict() with torch.save or as safetensors."
         ) from error
     try:
@@ -101,7 +102,7 @@ def _from_checkpoint(name: str, file: Path, last_layer: Any, options: dict[str, 
         )
     except Exception as error:
         raise GuardError(
-            f"{file} does not fit {name} ({_first_line(error)}). "
+            f"{file} does not fit {name} ({one_line(error)}). "
             "Name the checkpoint's own architecture as --backbone."
         ) from error
 
@@ -116,7 +117,3 @@ def _plain(state: dict[str, Any], last_layer: str) -> dict[str, Any]:
     numbered = re.compile(rf"^({re.escape(last_layer)})\.\d+\.")
     renamed = {numbered.sub(r"\1.", key): value for key, value in state.items()}
     return renamed if len(renamed) == len(state) else state
-
-
-def _first_line(error: Exception) -> str:
-    return " ".join(str(error).split())[:160] or type(error).__name__

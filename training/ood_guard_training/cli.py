@@ -10,6 +10,7 @@ import typer
 
 from ood_guard.commands import Confidence, ForeignData, Json, Tpr, ValidData
 from ood_guard.errors import GuardError
+from ood_guard.paths import expand_home
 
 app = typer.Typer()
 
@@ -116,7 +117,7 @@ def compare(
 
     if data and not ood:
         raise GuardError("A comparison needs foreign images to measure on. Give them as --ood.")
-    names, plot = chosen(methods), out.expanduser() / "comparison.png"
+    names, plot = chosen(methods), Path(expand_home(out), "comparison.png")
     check_writable(plot)
     sources = Sources(data, outliers, ood=ood or [], test=test)
     overrides = {"backbone": backbone, "image_size": image_size, "epochs": epochs, "seed": seed}
@@ -163,6 +164,6 @@ def _archive(out: Path, name: str) -> Path:
 
     if not re.fullmatch(NAME_PATTERN, name):
         raise GuardError(f"The name {name!r} will not do in a URL. Use letters, digits, - and _.")
-    archive = out.expanduser() / f"{name}.mar"
+    archive = Path(expand_home(out), f"{name}.mar")
     check_writable(archive)
     return archive

@@ -20,8 +20,9 @@ def digit_samples() -> list[Sample]:
     ]
 
 
-def photo_samples(side: int = 96) -> list[Sample]:
+def photo_samples() -> list[Sample]:
     """Square tiles of a temple and of a flower."""
+    side = 96
     tiles = [
         photo[top : top + side, left : left + side]
         for photo in load_sample_images().images

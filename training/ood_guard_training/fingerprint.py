@@ -3,12 +3,14 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ood_guard.parallel import parallel_map
+from ood_guard.paths import expand_home
 from ood_guard.samples import Sample
+from ood_guard_training.recipe import Recipe
 
 
 class Fingerprint(NamedTuple):
@@ -27,9 +29,19 @@ def fingerprint(*sets: Sequence[Sample]) -> Fingerprint:
     return Fingerprint(content.hexdigest()[:16], order.hexdigest()[:16])
 
 
-def weights_fingerprint(weights: str | None) -> str | None:
+def settings_of(recipe: Recipe, *sets: Sequence[Sample]) -> dict[str, Any]:
+    """What a run must share with another to go on from its checkpoints."""
+    content, order = fingerprint(*sets)
+    return recipe.model_dump() | {
+        "data_fingerprint": content,
+        "image_order": order,  # A checkpoint knows images by their place.
+        "weights_fingerprint": _weights_fingerprint(recipe.weights),
+    }
+
+
+def _weights_fingerprint(weights: str | None) -> str | None:
     """A checkpoint is often saved over by a later one."""
-    if not weights or not (path := Path(weights).expanduser()).is_file():
+    if not weights or not (path := Path(expand_home(weights))).is_file():
         return None
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]

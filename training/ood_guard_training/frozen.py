@@ -109,10 +109,10 @@ def training_features(
 ) -> tuple[Tensor, Tensor]:
     """The features by image and view, zero for those not trained on, and the pool's look-alikes."""
     roles = corpus.roles
-    images = torch.cat([roles.valid, roles.pool, roles.known])
     extract = extractor(backbone, graphs, corpus.cache, recipe.views)
-    found = features_of(images, extract, "Features", checkpoints, track)
-    features = torch.zeros(len(roles.labels), *found.shape[1:]).index_copy_(0, images, found)
+    found = features_of(roles.trained, extract, "Features", checkpoints, track)
+    features = torch.zeros(len(roles.labels), *found.shape[1:])
+    features[roles.trained] = found
     lookalikes = find_lookalikes(corpus.distinct, roles.pool, features[:, 0])
     return features, lookalikes
 

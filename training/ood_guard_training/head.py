@@ -54,19 +54,22 @@ class HeadTrainer:
 
     def bare_head(self) -> nn.Module:
         """As it was trained, for outputs that are no logits."""
-        weights = self._whitening @ self._layer.weight.data.T
-        return KernelHead(self._likeness, weights, self._valid_anchors, pull=0)
+        return KernelHead(self._likeness, self._weights(), self._valid_anchors, pull=0)
 
     def head(self) -> nn.Module:
-        """The backbone's features to logits, with the whitening folded into the weights."""
+        """The backbone's features to logits."""
         # Few examples give weak logits, so a small class would lose every close call.
         sizes = self._roles.labels[self._roles.valid].bincount().double()
         gains = (sizes.quantile(0.5) / sizes).clamp(min=1).float() ** _SMALL_CLASS_POWER
-        weights = self._whitening @ self._layer.weight.data.T
+        weights = self._weights()
         weights[:, : len(gains)] *= gains
         return KernelHead(
             self._likeness, weights, self._valid_anchors, self._recipe.distance_weight
         )
+
+    def _weights(self) -> Tensor:
+        """Of the likenesses, with the whitening folded in."""
+        return self._whitening @ self._layer.weight.data.T
 
 
 def _choose_anchors(roles: Roles, count: int, seed: int) -> Tensor:

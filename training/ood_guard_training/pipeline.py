@@ -145,8 +145,7 @@ def _calibrate(
         guarantee=job.guarantee,
         variants=calibrated_variants(runtimes, measured, probes, job.guarantee),
     )
-    roles = corpus.roles
-    seen = torch.cat([roles.valid, roles.pool, roles.known]).tolist()
+    seen = corpus.roles.trained.tolist()
     files = {graph_file(kind): graph for kind, graph in trained.graphs.items()} | {
         PROBES: array_file(probes),
         TRAINED_ON: array_file(np.unique(np.array(corpus.cache.digests, np.uint64)[seen])),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ood_guard.errors import GuardError
+from ood_guard.errors import GuardError, one_line
 
 
 @contextmanager
@@ -24,8 +24,9 @@ def mlflow_errors() -> Iterator[None]:
     try:
         yield
     except mlflow.MlflowException as error:
-        cause = " ".join(error.message.split())[:300]
-        raise GuardError(f"MLflow: {cause} Check the name and MLFLOW_TRACKING_URI.") from error
+        raise GuardError(
+            f"MLflow: {one_line(error)}. Check the name and MLFLOW_TRACKING_URI."
+        ) from error
 
 
 def download(uri: str) -> bytes:

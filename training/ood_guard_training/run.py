@@ -14,7 +14,7 @@ from ood_guard.commands.evaluate import show_summary
 from ood_guard.progress import untracked
 from ood_guard_training import plots, report, tracking
 from ood_guard_training.checkpoints import Attempts
-from ood_guard_training.fingerprint import fingerprint, weights_fingerprint
+from ood_guard_training.fingerprint import settings_of
 from ood_guard_training.job import Job, Sources
 from ood_guard_training.pipeline import Run, fit, prepared, train
 from ood_guard_training.poem import cluster
@@ -46,11 +46,9 @@ def stoppable(advice: str) -> Iterator[None]:
 
 def _lead(job: Job, sources: Sources, archive: Path, as_json: bool, resume: bool) -> None:
     name, page = archive.stem, archive.with_suffix(".html")
-    settings = job.recipe.model_dump() | job.guarantee.model_dump()
-    settings["data_fingerprint"], order = fingerprint(job.valid, job.pool, job.known)
-    settings["weights_fingerprint"] = weights_fingerprint(job.recipe.weights)
-    # A checkpoint knows images by their place, and holds outliers back unless --ood is given.
-    attempts = Attempts(archive, settings | {"image_order": order, "ood": bool(job.foreign)})
+    settings = settings_of(job.recipe, job.valid, job.pool, job.known) | job.guarantee.model_dump()
+    # Outliers are held back unless --ood is given.
+    attempts = Attempts(archive, settings | {"ood": bool(job.foreign)})
     resumed = attempts.furthest() if resume else None
     if resumed:
         console.err.print(f"Resuming run {resumed}.")

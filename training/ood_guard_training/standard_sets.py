@@ -13,7 +13,8 @@ from typing import Any
 
 from ood_guard.arrays import array_samples
 from ood_guard.console import err, printable
-from ood_guard.errors import GuardError
+from ood_guard.errors import GuardError, one_line
+from ood_guard.paths import expand_home
 from ood_guard.samples import Sample
 
 _COMPLETE = ".complete"
@@ -69,7 +70,7 @@ def _cifar(dataset: Any, root: Path) -> list[Sample]:
 
 def _cache_folder() -> Path:
     caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(os.environ.get("OOD_GUARD_CACHE") or Path(caches, "ood-guard")).expanduser()
+    return Path(expand_home(os.environ.get("OOD_GUARD_CACHE") or Path(caches, "ood-guard")))
 
 
 @contextmanager
@@ -89,9 +90,8 @@ def _fetching(name: str) -> Iterator[tuple[Any, Path]]:
             yield datasets, root
             (root / _COMPLETE).write_bytes(b"")
     except _FAULTS as error:
-        cause = " ".join(str(error).split()).rstrip(".")
         raise GuardError(
-            f"Cannot fetch {name} into {root}: {cause}. Try again, copy its files there, "
+            f"Cannot fetch {name} into {root}: {one_line(error)}. Try again, copy its files there, "
             "or set OOD_GUARD_CACHE to another folder."
         ) from error
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
+from scipy.spatial import KDTree
 
 from ood_guard.images import Pixels
 from ood_guard.samples import Sample
@@ -84,8 +85,6 @@ def _waves(side: int, rng: Generator) -> Field:
 
 def _cells(side: int, rng: Generator) -> Field:
     """Spots, cracks and mosaics, from the distances to scattered points."""
-    from scipy.spatial import KDTree
-
     points = rng.uniform(0, side, (int(np.exp(rng.uniform(2, 6))), 2))
     distance, nearest = KDTree(points).query(np.indices((side, side)).transpose(1, 2, 0), k=2)
     first, second = distance[..., 0], distance[..., 1]

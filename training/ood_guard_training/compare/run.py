@@ -15,7 +15,7 @@ from ood_guard_training.compare import results
 from ood_guard_training.compare.bench import Bench, set_up
 from ood_guard_training.compare.methods import METHODS, PAPER, trainings
 from ood_guard_training.compare.trials import Figures, trial
-from ood_guard_training.fingerprint import fingerprint, weights_fingerprint
+from ood_guard_training.fingerprint import settings_of
 from ood_guard_training.job import Job, Sources
 from ood_guard_training.pipeline import Run, prepared
 from ood_guard_training.recipe import Recipe
@@ -33,10 +33,9 @@ def chosen(methods: str | None) -> list[str]:
 def run_comparison(
     job: Job, sources: Sources, methods: Sequence[str], seeds: int, plot: Path, as_json: bool
 ) -> None:
-    settings = job.recipe.model_dump() | {"methods": methods, "seeds": seeds}
-    settings["data_fingerprint"], order = fingerprint(job.valid, job.pool, *job.foreign.values())
-    settings["weights_fingerprint"] = weights_fingerprint(job.recipe.weights)
-    attempts = Attempts(plot, settings | {"image_order": order, "ood": list(job.foreign)})
+    settings = settings_of(job.recipe, job.valid, job.pool, *job.foreign.values())
+    settings |= {"methods": methods, "seeds": seeds}
+    attempts = Attempts(plot, settings | {"ood": list(job.foreign)})
     if resumed := attempts.furthest():
         console.err.print(f"Resuming run {resumed}.")
 
