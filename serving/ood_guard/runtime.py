@@ -50,7 +50,10 @@ class Runtime:
         on_cpu = self.device == "cpu"
         session = self._session(self._cores if all_cores and on_cpu else 1)
         if on_cpu and len(pixels) > 1:
-            parts = [session.run(None, {"pixels": image[None]}) for image in pixels]
+            # Equal images are run once: a small picture is its own `reduced` rendition.
+            distinct = {image.tobytes(): image[None] for image in pixels}
+            found = {key: session.run(None, {"pixels": one}) for key, one in distinct.items()}
+            parts = [found[image.tobytes()] for image in pixels]
             values = [np.concatenate(output) for output in zip(*parts, strict=True)]
         else:
             values = session.run(None, {"pixels": pixels})

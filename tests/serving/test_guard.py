@@ -35,6 +35,12 @@ def test_a_verdict_does_not_depend_on_its_company(guard, digits):
         assert list(threads.map(guard.predict, digits[:80])) == alone
 
 
+def test_equal_images_in_a_batch_each_get_their_result(guard, digits):
+    batch = [guard.pixels(digits[index]) for index in (0, 1, 0, 2, 1)]
+    alone = [guard.runtime.run(pixels)["energy"].item() for pixels in batch]
+    assert guard.runtime.run(np.concatenate(batch))["energy"].tolist() == alone
+
+
 def test_a_gpus_batches_are_parted_again_item_by_item(digits_model, digits):
     guard = Guard.load(digits_model, "cpu")
     items = [b"no image"] * GPU_BATCH + [digits[0], b"no image", *digits[1:80]]
