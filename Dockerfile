@@ -1,7 +1,7 @@
 # Serves /model_store/guard.mar. See docs/deployment.md.
 #
 #   docker build -t ood-guard .
-#   docker run -p 8080:8080 -p 8082:8082 -v ./model_store:/model_store:ro ood-guard
+#   docker run -p 127.0.0.1:8080:8080 -p 127.0.0.1:8082:8082 -v ./model_store:/model_store:ro ood-guard
 #
 # `--target gpu` builds the image for NVIDIA GPUs.
 
