@@ -20,7 +20,7 @@ from ood_guard_training.networks import BothWays, new_network
 from ood_guard_training.poem.data import Roles
 from ood_guard_training.poem.hardware import Hardware
 from ood_guard_training.recipe import Recipe
-from ood_guard_training.scratch import new_learner
+from ood_guard_training.scratch import new_learner, shipped
 from ood_guard_training.winograd import Stage
 
 
@@ -49,6 +49,13 @@ def test_served_both_ways_an_image_and_its_mirror_image_get_one_answer():
     for pixels in (images, images.flip(2)):
         [features] = open_session(graph, "cpu", threads=1).run(None, {"pixels": pixels.numpy()})
         np.testing.assert_allclose(features, expected, atol=3e-3)  # Winograd rounds more.
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+def test_only_a_network_that_learnt_mirror_images_is_served_both_ways(mirror):
+    learner = SimpleNamespace(network=new_network("whitened", images := noise(4), 8, 10))
+    features = shipped(learner, Recipe.load("cifar", {"mirror": mirror})).features
+    assert torch.allclose(features(images), features(images.flip(2)), atol=3e-3) == mirror
 
 
 def test_the_whitened_network_is_nearly_blind_to_fine_colour_and_not_to_fine_brightness():

@@ -47,7 +47,7 @@ def train_from_scratch(
 def shipped(learner: Learner, recipe: Recipe) -> Network:
     """A copy of the network as it stands, in the form that is served."""
     network = copy.deepcopy(learner.network)
-    if recipe.both_ways:
+    if recipe.mirror and recipe.both_ways:
         network.features = BothWays(network.features)
     return network.eval()
 
