@@ -53,6 +53,16 @@ def test_every_class_is_learnt_and_unseen_clusters_are_foreign(sizes):
     assert detection(energy(logits), energy(head(unseen))).fpr95 < 0.03
 
 
+@pytest.mark.parametrize("batch_size", [32, 128])
+def test_it_converges_with_far_more_anchors_than_a_batch_has_images(batch_size):
+    features, roles = with_roles(torch.arange(3000) % 10, torch.randn(300, 32))
+    recipe = Recipe.load("accurate", {"views": 1, "width": 512, "batch_size": batch_size})
+    trainer = HeadTrainer(features[:, None], roles, recipe)
+    losses = [epoch.statistics["class_loss"] for epoch in trainer.loop().run()]
+    assert losses[-1] == min(losses)
+    assert trainer.head()(around(CENTRES[:10])).argmax(dim=1).tolist() == list(range(10))
+
+
 def test_known_foreign_images_teach_it_a_near_kind():
     near = (0.85 * CENTRES[0] + 0.3 * CENTRES[9]).expand(200, -1)
     features, roles = with_roles(torch.arange(300) % 3, torch.randn(200, 32), around(near[:40]))

@@ -45,7 +45,8 @@ class HeadTrainer:
             ]
         ).sum(dim=0)
         ridge = recipe.weight_decay / len(roles.valid)
-        optimiser = PreconditionedSGD(self._layer, moment, ridge, recipe.learning_rate)
+        variance = max(0, 1 / recipe.batch_size - 1 / len(roles.valid))
+        optimiser = PreconditionedSGD(self._layer, moment, ridge, recipe.learning_rate, variance)
 
         def inputs(views: Tensor) -> Tensor:
             return phi[views[:, 0], views[:, 1] % phi.shape[1]]

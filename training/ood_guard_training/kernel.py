@@ -14,6 +14,7 @@ from torch.nn.functional import normalize
 _SHARPNESS = 2.0
 _JITTER = 1e-3
 _NEIGHBOURS = 3
+_MOMENTUM = 0.7
 
 
 class Likeness(nn.Module):
@@ -72,10 +73,17 @@ class PreconditionedSGD(torch.optim.SGD):
     thousands of steps where this needs about a hundred.
     """
 
-    def __init__(self, layer: nn.Linear, moment: Tensor, ridge: float, rate: float) -> None:
-        super().__init__([layer.weight], rate, momentum=0.7, nesterov=True)
+    def __init__(
+        self, layer: nn.Linear, moment: Tensor, ridge: float, rate: float, variance: float
+    ) -> None:
+        """`variance` is that of a batch's mean, for images whose own is one."""
         curvature = moment.double() + ridge * torch.eye(len(moment))
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(curvature)).float()
+        # A batch errs in every direction that is fitted. Descent diverges once the rate, with its
+        # momentum, times the sum of those errors passes two. So that is held to one.
+        noise = variance * (inverse * moment).sum().item()
+        rate = min(rate, (1 - _MOMENTUM) / noise) if noise > 0 else rate
+        super().__init__([layer.weight], rate, momentum=_MOMENTUM, nesterov=True)
         layer.weight.register_hook(lambda grad: (grad + ridge * layer.weight.data) @ inverse)
 
 
