@@ -29,10 +29,11 @@ def noise(count, side=32):
     return torch.randint(256, shape, dtype=torch.uint8, generator=torch.manual_seed(0))
 
 
-@given(st.integers(2, 18), st.integers(1, 5), st.integers(1, 5), st.booleans())
+@given(st.integers(1, 18), st.integers(1, 5), st.integers(1, 5), st.booleans())
 def test_a_stage_gives_what_its_plain_layers_give_and_their_gradients(side, inputs, outputs, pools):
     torch.manual_seed(side)
-    stage, maps = Stage(inputs, outputs, side, pools), torch.randn(6, inputs, side, side)
+    stage = Stage(inputs, outputs, side, pools and side > 1)
+    maps = torch.randn(6, inputs, side, side)
     weight = torch.nn.init.normal_(stage.convolution.weight)
     plain = stage.pool(functional.conv2d(maps.requires_grad_(), weight, padding=1))
     results = stage(maps), functional.gelu(stage.norm(plain))
