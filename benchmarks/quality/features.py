@@ -15,7 +15,7 @@ import torch
 
 from ood_guard.console import track
 from ood_guard.datasets import read_dataset
-from ood_guard.images import Pixels
+from ood_guard.images import Pixels, decode
 from ood_guard.parallel import parallel_map
 from ood_guard.renditions import renditions
 from ood_guard.runtime import Runtime
@@ -26,7 +26,7 @@ from ood_guard_training.export import export_features
 from ood_guard_training.quantisation import quantise
 from ood_guard_training.recipe import Recipe
 from ood_guard_training.synthetic import synthetic_pool
-from ood_guard_training.views import views
+from ood_guard_training.views import Viewer
 
 VALID_SETS = ("flowers", "trashnet")
 OUTLIER_SETS = ("photo_outliers", "synthetic")
@@ -75,10 +75,11 @@ class Features:
     def views(self, name: str, precision: str) -> torch.Tensor:
         """Images x views x width."""
         how = self.recipe.pool_variation if name in OUTLIER_SETS else self.recipe.valid_variation
+        viewer = Viewer(self.preprocessing, self.recipe, side := self.preprocessing.source_size)
 
         def pixels(index: int, sample: Sample) -> Pixels:
-            rng = np.random.default_rng(index)
-            return views(sample.read(), self.preprocessing, self.recipe, how, rng)[1:]
+            picture, rng = decode(sample.read(), side), np.random.default_rng(index)
+            return viewer.views(picture, self.preprocessing.resize(picture), how, rng)[1:]
 
         others = self._features(name, "views", precision, pixels)
         return torch.cat([self.as_given(name, precision)[:, None], others], dim=1)

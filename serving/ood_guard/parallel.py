@@ -4,7 +4,7 @@ import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -31,24 +31,29 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield chunk
 
 
-def parallel_map(function: Callable[[T], R], items: Iterable[T], chunk: int = 1) -> Iterator[R]:
+def parallel_map(
+    function: Callable[[T], R],
+    items: Iterable[T],
+    chunk: int = 1,
+    workers: Callable[[int], Executor] = ThreadPoolExecutor,
+) -> Iterator[R]:
     """Like `map`, on a thread per core, and reading only a few chunks ahead.
 
     Pillow and ONNX Runtime release the GIL. Larger chunks spread the hand-over cost of quick items.
     """
-
-    def work(part: list[T]) -> list[R]:
-        return [function(item) for item in part]
-
-    threads = usable_cores()
+    cores = usable_cores()
     pending: deque[Future[list[R]]] = deque()
-    pool = ThreadPoolExecutor(threads)
+    pool = workers(cores)
     try:
         for part in chunks(items, chunk):
-            pending.append(pool.submit(work, part))
-            if len(pending) > 3 * threads:
+            pending.append(pool.submit(_map_all, function, part))
+            if len(pending) > 3 * cores:
                 yield from pending.popleft().result()
         while pending:
             yield from pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _map_all(function: Callable[[T], R], items: list[T]) -> list[R]:
+    return [function(item) for item in items]

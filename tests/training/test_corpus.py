@@ -12,6 +12,7 @@ from ood_guard.threshold import Guarantee
 from ood_guard_training.cache import ImageCache
 from ood_guard_training.corpus import gather
 from ood_guard_training.job import Sources, plan
+from ood_guard_training.views import Viewer
 
 NOISE = np.random.default_rng(0).integers(256, size=(4200, 8, 8, 3), dtype=np.uint8)
 
@@ -24,7 +25,8 @@ def corpus(tmp_path_factory):
     np.savez(pool, images=NOISE[200:])
     job = plan(Sources(str(data), str(pool)), "tiny", {"views": 1, "synthetic": 20}, Guarantee())
     with tempfile.TemporaryFile() as file:
-        return gather(job, ImageCache(file, Preprocessing(size=8), job.recipe), untracked)
+        viewer = Viewer(Preprocessing(size=8), job.recipe, 8)
+        return gather(job, ImageCache(file, viewer), untracked)
 
 
 def test_of_exact_copies_the_one_that_is_trained_on_is_the_distinct_one(corpus):

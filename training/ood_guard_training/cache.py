@@ -3,6 +3,8 @@
 import math
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import IO
 
 import numpy as np
@@ -10,13 +12,17 @@ from numpy.typing import ArrayLike, NDArray
 
 from ood_guard.calibration import digest
 from ood_guard.errors import ImageError
-from ood_guard.images import Pixels, Preprocessing
+from ood_guard.images import ImageSource, Pixels, decode
 from ood_guard.parallel import parallel_map
 from ood_guard.progress import Track
 from ood_guard.samples import Sample, Skipped
 from ood_guard_training.duplicates import THUMBNAIL_SHAPE, thumbnail
-from ood_guard_training.recipe import Recipe, Variation
-from ood_guard_training.views import views
+from ood_guard_training.recipe import Variation
+from ood_guard_training.views import Viewer
+from ood_guard_training.workers import processes
+
+# For fewer images than this, starting processes takes longer than it saves.
+_MANY = 4000
 
 
 class ImageCache:
@@ -25,34 +31,29 @@ class ImageCache:
     An image's record holds its views and then its thumbnail.
     """
 
-    def __init__(self, file: IO[bytes], preprocessing: Preprocessing, recipe: Recipe) -> None:
-        self.preprocessing = preprocessing
+    def __init__(self, file: IO[bytes], viewer: Viewer) -> None:
+        self.preprocessing = viewer.preprocessing
         self.samples: list[Sample] = []
         self.digests: list[int] = []
         self.skipped: list[Skipped] = []
         self._file = file
-        self._recipe = recipe
-        self._shape = (preprocessing.size, preprocessing.size, 3)
-        self._record = recipe.views * math.prod(self._shape) + math.prod(THUMBNAIL_SHAPE)
+        self.viewer = viewer
+        self._shape = (self.preprocessing.size, self.preprocessing.size, 3)
+        self._record = viewer.recipe.views * math.prod(self._shape) + math.prod(THUMBNAIL_SHAPE)
 
     def add(self, samples: Sequence[Sample], how: Variation, what: str, track: Track) -> list[int]:
         """Read the samples and make their views. Returns the indices of the readable ones."""
-        first = len(self.samples)
-
-        def read(position: int) -> tuple[bytes, int] | ImageError:
-            rng = np.random.default_rng([self._recipe.seed, first + position])
-            try:
-                source = samples[position].read()
-                pixels = views(source, self.preprocessing, self._recipe, how, rng)
-            except ImageError as error:
-                return error
-            return pixels.tobytes() + thumbnail(pixels[0]).tobytes(), digest(pixels[0])
-
         if not samples:
             return []
-        chunk = 4 if self.preprocessing.size > 64 else 64
-        results = track(parallel_map(read, range(len(samples)), chunk), what, len(samples))
-        for sample, result in zip(samples, results, strict=True):
+        first = len(self.samples)
+        results = parallel_map(
+            partial(_record, self.viewer, how),
+            # A sample would take its whole data set along to another process.
+            enumerate((sample.read() for sample in samples), first),
+            chunk=8 if self.preprocessing.size > 64 else 64,
+            workers=processes if len(samples) >= _MANY else ThreadPoolExecutor,
+        )
+        for sample, result in zip(samples, track(results, what, len(samples)), strict=True):
             if isinstance(result, ImageError):
                 self.skipped.append(Skipped(sample.name, result.message))
             else:
@@ -64,7 +65,7 @@ class ImageCache:
 
     def read(self, images: ArrayLike, seeds: ArrayLike = 0) -> Pixels:
         """One view of each image, chosen by its seed. Safe to call from several threads."""
-        within = np.asarray(seeds) % self._recipe.views * math.prod(self._shape)
+        within = np.asarray(seeds) % self.viewer.recipe.views * math.prod(self._shape)
         return self._read(np.asarray(images) * self._record + within, self._shape)
 
     def thumbnails(self, images: ArrayLike) -> Pixels:
@@ -76,3 +77,17 @@ class ImageCache:
         for offset, target in zip(offsets.tolist(), pixels, strict=True):
             os.preadv(self._file.fileno(), [target.data], offset)
         return pixels
+
+
+def _record(
+    viewer: Viewer, how: Variation, numbered: tuple[int, ImageSource]
+) -> tuple[bytes, int] | ImageError:
+    number, source = numbered
+    try:
+        picture = decode(source, viewer.preprocessing.source_size)
+    except ImageError as error:
+        return error
+    as_given = viewer.preprocessing.resize(picture)
+    rng = np.random.default_rng([viewer.recipe.seed, number])
+    views = viewer.views(picture, as_given, how, rng)
+    return views.tobytes() + thumbnail(as_given).tobytes(), digest(as_given)

@@ -65,7 +65,7 @@ def gather(job: Job, cache: ImageCache, track: Track) -> Corpus:
 
     # Valid images taken apart teach a new network shapes. A pretrained one knows them.
     parts = [] if recipe.backbone else list(cache.read(rng.permutation(train)[:1000]))
-    side = cache.preprocessing.source_size * 3 // 2
+    side = cache.viewer.detail * 3 // 2
     made = synthetic_pool(recipe.synthetic, side, parts, recipe.seed)
     synthetic = cache.add(made, recipe.pool_variation, "Drawing outliers", track)
     held_out = [] if job.foreign else _a_tenth(pool) or _a_tenth(synthetic)

@@ -103,10 +103,10 @@ def require_classes(samples: Sequence[Sample]) -> list[str]:
     return classes
 
 
-def typical_side(samples: Sequence[Sample]) -> int:
+def typical_side(samples: Sequence[Sample], most: int = _TINY_BELOW) -> int:
     """The longer side of a typical image, up to a size from which it makes no difference."""
     sides = []
     for sample in samples[:: 1 + len(samples) // 15]:
         with suppress(ImageError):
-            sides.append(min(_TINY_BELOW, max(decode(sample.read(), _TINY_BELOW).size)))
-    return round(median(sides or [_TINY_BELOW]))
+            sides.append(min(most, max(decode(sample.read(), most).size)))
+    return round(median(sides or [most]))

@@ -33,6 +33,7 @@ from ood_guard_training.recipe import Recipe
 from ood_guard_training.report import Findings
 from ood_guard_training.scratch import train_from_scratch
 from ood_guard_training.synthetic import procedural
+from ood_guard_training.views import Viewer
 
 _PROBES = 6
 _MINED_SHOWN = 12
@@ -71,8 +72,11 @@ def prepared(job: Job, track: Track) -> Iterator[tuple[Backbone | None, Corpus]]
         preprocessing = backbone.preprocessing
     else:
         preprocessing = Preprocessing(size=recipe.image_size or max(8, typical_side(job.valid)))
+    viewer = Viewer(
+        preprocessing, recipe, max(8, typical_side(job.valid, preprocessing.source_size))
+    )
     with tempfile.TemporaryFile() as file:
-        corpus = gather(job, ImageCache(file, preprocessing, recipe), track)
+        corpus = gather(job, ImageCache(file, viewer), track)
         # Processes name images by their place, so one file less on a machine would shift them all.
         found = cluster.gathered(torch.tensor([hash(tuple(corpus.cache.digests))]))
         if len(found.unique()) > 1:

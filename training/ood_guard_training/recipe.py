@@ -33,6 +33,7 @@ class Variation(NamedTuple):
 
     areas: tuple[float, float] = 1, 1
     blur: float = 0
+    from_pool: bool = False
 
 
 class _FromScratch(BaseModel):
@@ -96,7 +97,7 @@ class Recipe(_FromScratch):
 
     @property
     def pool_variation(self) -> Variation:
-        return Variation(self.pool_crop or (self.crop / 2, 1), self.pool_blur)
+        return Variation(self.pool_crop or (self.crop / 2, 1), self.pool_blur, from_pool=True)
 
     @classmethod
     def load(cls, recipe: str, overrides: Mapping[str, object] | None = None) -> Self:

@@ -5,12 +5,13 @@ images that were saved another way.
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageFilter
 
-from ood_guard.images import ImageSource, Pixels, Preprocessing, decode
+from ood_guard.images import Pixels, Preprocessing
 from ood_guard.renditions import encode, scale
 from ood_guard_training.recipe import Areas, Recipe, Variation
 
@@ -18,20 +19,32 @@ _RESAMPLERS = tuple(Image.Resampling)
 _BLURRED = 0.6
 
 
-def views(
-    source: ImageSource,
-    preprocessing: Preprocessing,
-    recipe: Recipe,
-    how: Variation,
-    rng: Generator,
-) -> Pixels:
-    """The model's input for the image as given, then for the recipe's random views of it."""
-    picture = decode(source, preprocessing.source_size)
-    others = [
-        _random_view(_crop(picture, how.areas, rng), preprocessing, recipe.history, rng)
-        for _ in range(recipe.views - 1)
-    ]
-    return np.stack([preprocessing.resize(picture), *(_blur(v, how.blur, rng) for v in others)])
+@dataclass(frozen=True)
+class Viewer:
+    preprocessing: Preprocessing
+    recipe: Recipe
+    detail: int
+    """The side of a typical valid image, up to the input's.
+
+    Where that is less, views are made at this size and then enlarged, as valid images are.
+    Otherwise outliers would be the sharp ones, and any small picture would pass.
+    """
+
+    def views(
+        self, picture: Image.Image, as_given: Pixels, how: Variation, rng: Generator
+    ) -> Pixels:
+        """The model's input for the picture as given, then for the recipe's random views."""
+        small = self.detail < self.preprocessing.size
+        at = Preprocessing(size=self.detail) if small else self.preprocessing
+        others = [
+            _random_view(_crop(picture, how.areas, rng), at, self.recipe.history, rng)
+            for _ in range(self.recipe.views - 1)
+        ]
+        others = [_blur(view, how.blur, rng) for view in others]
+        if not small:
+            return np.stack([as_given, *others])
+        first = self.preprocessing.pixels(at.resize(picture)) if how.from_pool else as_given
+        return np.stack([first, *map(self.preprocessing.pixels, others)])
 
 
 def _blur(pixels: Pixels, most: float, rng: Generator) -> Pixels:

@@ -20,9 +20,10 @@ def joined() -> Iterator[None]:
     if not distributed.is_torchelastic_launched():
         yield
         return
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+    if gpus := torch.cuda.device_count():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
+    # NCCL needs a GPU for each process.
+    backend = "cpu:gloo,cuda:nccl" if gpus >= int(os.environ["LOCAL_WORLD_SIZE"]) else "gloo"
     # The others wait while the leader hashes the data, which may be a million files.
     distributed.init_process_group(backend, timeout=timedelta(hours=6))
     try:
