@@ -20,7 +20,7 @@ from ood_guard_training.networks import BothWays, new_network
 from ood_guard_training.poem.data import Roles
 from ood_guard_training.poem.hardware import Hardware
 from ood_guard_training.recipe import Recipe
-from ood_guard_training.scratch import new_learner, shipped
+from ood_guard_training.whole import new_learner, shipped
 from ood_guard_training.winograd import Stage
 
 

@@ -1,5 +1,6 @@
 """A pretrained timm network, from the hub or from the user's checkpoint."""
 
+import copy
 import logging
 import re
 from dataclasses import dataclass
@@ -20,13 +21,19 @@ _LARGEST_DEFAULT_SIZE = 224
 
 @dataclass(frozen=True)
 class Backbone:
-    features: nn.Module
+    features: "_Features"
     """uint8 pixels to the input of the last layer."""
     preprocessing: Preprocessing
     classifier: nn.Linear | None
     """The last layer of the user's checkpoint."""
     crops: tuple[float | None, ...]
     """How that may have been validated: timm's crop, torchvision's, or the whole picture."""
+
+    def trainable(self) -> nn.Module:
+        """A copy of `features` to fine-tune, without the last layer, which it never runs."""
+        features = copy.deepcopy(self.features)
+        features.model.reset_classifier(0)
+        return features.requires_grad_(True)
 
 
 class _Features(nn.Module):

@@ -75,12 +75,13 @@ def energy_margins(classes: int, recipe: Recipe) -> EnergyMargins:
 
 
 def schedule(roles: Roles, recipe: Recipe) -> Schedule:
-    outliers = math.ceil(recipe.outlier_share * len(roles.valid))
+    valid = min(len(roles.valid), recipe.epoch_size or len(roles.valid))
+    outliers = math.ceil(recipe.outlier_share * valid)
     wanted = math.ceil(recipe.mined_share * outliers)
     candidates = min(recipe.candidates * wanted, len(roles.pool) * recipe.views)
     return Schedule(
         epochs=recipe.epochs,
-        steps=max(_LEAST_STEPS, math.ceil(len(roles.valid) / recipe.batch_size)),
+        steps=max(_LEAST_STEPS, math.ceil(valid / recipe.batch_size)),
         batch_size=recipe.batch_size,
         outlier_batch_size=math.ceil(recipe.outlier_share * recipe.batch_size),
         candidates=candidates,

@@ -16,10 +16,14 @@ _DENSE_LAYERS = 16
 
 
 def new_network(name: str, examples: Tensor, width: int, outputs: int) -> Network:
-    """Its logits start at zero. `examples` are training images, N x side x side x 3."""
+    """`examples` are training images, N x side x side x 3."""
     normalise = Normalise((0.5, 0.5, 0.5), (0.25, 0.25, 0.25), examples.shape[1])
     layers = _BODIES[name](normalise(examples), width)
-    features = nn.Sequential(normalise, *layers, nn.Flatten())
+    return with_head(nn.Sequential(normalise, *layers, nn.Flatten()), examples, outputs)
+
+
+def with_head(features: nn.Module, examples: Tensor, outputs: int) -> Network:
+    """Its logits start at zero."""
     with torch.no_grad():
         head = nn.Linear(features.eval()(examples[:1]).shape[1], outputs)
     for parameter in head.parameters():

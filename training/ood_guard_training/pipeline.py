@@ -31,9 +31,9 @@ from ood_guard_training.poem import cluster
 from ood_guard_training.poem.loop import Epoch, Poem
 from ood_guard_training.recipe import Recipe
 from ood_guard_training.report import Findings
-from ood_guard_training.scratch import train_from_scratch
 from ood_guard_training.synthetic import procedural
 from ood_guard_training.views import Viewer
+from ood_guard_training.whole import train_whole
 
 _PROBES = 6
 _MINED_SHOWN = 12
@@ -67,8 +67,9 @@ def prepared(job: Job, track: Track) -> Iterator[tuple[Backbone | None, Corpus]]
     recipe, backbone = job.recipe, None
     torch.set_num_threads(max(1, usable_cores() // cluster.on_this_machine()))
     if recipe.backbone:
-        loaded = load_backbone(recipe.backbone, recipe.image_size, recipe.weights)
-        backbone, job = adopt(loaded, job, track)
+        backbone = load_backbone(recipe.backbone, recipe.image_size, recipe.weights)
+        if recipe.frozen:
+            backbone, job = adopt(backbone, job, track)
         preprocessing = backbone.preprocessing
     else:
         preprocessing = Preprocessing(size=recipe.image_size or max(8, typical_side(job.valid)))
@@ -100,10 +101,10 @@ def fit(
     def watch(loop: Poem) -> None:
         epochs.extend(run_to_end(loop, note, LOOP, run.checkpoints, run.track))
 
-    if backbone:
+    if backbone and recipe.frozen:
         trained = train_on_backbone(backbone, corpus, recipe, watch, run.checkpoints, run.track)
     else:
-        trained = train_from_scratch(corpus, recipe, watch, run.checkpoints, run.track)
+        trained = train_whole(backbone, corpus, recipe, watch, run.checkpoints, run.track)
     return trained, [Epoch(*epoch) for epoch in epochs]
 
 

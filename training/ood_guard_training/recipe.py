@@ -36,10 +36,10 @@ class Variation(NamedTuple):
     from_pool: bool = False
 
 
-class _FromScratch(BaseModel):
-    """The keys that mean nothing to a head on a backbone."""
+class _WholeNetwork(BaseModel):
+    """The keys that mean nothing to a head on a frozen backbone."""
 
-    network: Literal["small", "whitened", "densenet"] = "small"
+    network: Literal["small", "whitened", "densenet", "backbone"] = "small"
     optimiser: Literal["adamw", "sgd", "muon"] = "adamw"
     mirror: bool = False
     both_ways: bool = False
@@ -50,7 +50,7 @@ class _FromScratch(BaseModel):
     compile: bool = False
 
 
-class Recipe(_FromScratch):
+class Recipe(_WholeNetwork):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     backbone: str | None
@@ -77,6 +77,7 @@ class Recipe(_FromScratch):
     posterior_scale: PositiveFloat
 
     epochs: PositiveInt
+    epoch_size: PositiveInt | None
     batch_size: Annotated[int, Field(ge=2)]
     learning_rate: PositiveFloat
     rate_shape: Literal["triangle", "staircase"]
@@ -90,6 +91,11 @@ class Recipe(_FromScratch):
     width: Annotated[int, Field(ge=4, le=8192)]
     distance_weight: Annotated[float, Field(ge=0)]
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+
+    @property
+    def frozen(self) -> bool:
+        """Whether only a head is trained."""
+        return bool(self.backbone) and self.network != "backbone"
 
     @property
     def valid_variation(self) -> Variation:
@@ -113,8 +119,12 @@ class Recipe(_FromScratch):
             raise GuardError(f"The recipe {recipe} trains from scratch, and takes no backbone.")
         if not loaded.backbone and (loaded.weights or loaded.precision == "int8"):
             raise GuardError(f"In the recipe {recipe}, INT8 and weights need a backbone.")
-        if loaded.backbone and (idle := sorted(settings.keys() & _FromScratch.model_fields)):
-            raise GuardError(f"The recipe {recipe} has a backbone, so drop {', '.join(idle)}.")
+        if loaded.precision == "int8" and not loaded.frozen:
+            raise GuardError(f"The recipe {recipe} fine-tunes, and INT8 needs a frozen backbone.")
+        if loaded.frozen and (idle := sorted(settings.keys() & _WholeNetwork.model_fields)):
+            raise GuardError(
+                f"The recipe {recipe} has a frozen backbone, so drop {', '.join(idle)}."
+            )
         return loaded
 
 
@@ -141,6 +151,10 @@ def _settings(recipe: str) -> dict[str, Any]:
     if "backbone" in settings and from_scratch != (not inherited["backbone"]):
         raise GuardError(
             f"The settings of {base} do not suit the backbone of {recipe}. Drop `base`."
+        )
+    if settings.get("network") == "backbone" != inherited.get("network"):
+        raise GuardError(
+            f"The settings of {base} do not suit fine-tuning. Use `base: cifar-pretrained`."
         )
     return _merged(inherited, settings)
 

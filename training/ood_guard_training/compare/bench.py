@@ -12,7 +12,7 @@ from ood_guard.console import printable
 from ood_guard.errors import GuardError
 from ood_guard.progress import Track
 from ood_guard.samples import Sample
-from ood_guard_training import frozen, scratch
+from ood_guard_training import frozen, whole
 from ood_guard_training.backbone import Backbone
 from ood_guard_training.checkpoints import Checkpoints
 from ood_guard_training.compare.methods import Training
@@ -61,9 +61,9 @@ class Bench:
 
 def set_up(job: Job, backbone: Backbone | None, corpus: Corpus, run: Run) -> Bench:
     exam = _exam(job, corpus, run.track)
-    if backbone:
+    if backbone and job.recipe.frozen:
         return _on_backbone(backbone, corpus, exam, job.recipe, run.checkpoints, run.track)
-    return _from_scratch(corpus, exam, job.recipe, run.checkpoints, run.track)
+    return _whole(backbone, corpus, exam, job.recipe, run.checkpoints, run.track)
 
 
 def _exam(job: Job, corpus: Corpus, track: Track) -> Exam:
@@ -96,22 +96,27 @@ def _on_backbone(
     return Bench(roles, exam, as_given.__getitem__, start)
 
 
-def _from_scratch(
-    corpus: Corpus, exam: Exam, recipe: Recipe, kept: Checkpoints, track: Track
+def _whole(
+    backbone: Backbone | None,
+    corpus: Corpus,
+    exam: Exam,
+    recipe: Recipe,
+    kept: Checkpoints,
+    track: Track,
 ) -> Bench:
     hardware = Hardware.best(mixed=False)
 
     def inputs(images: Tensor) -> Tensor:
-        return scratch.pixels(corpus.cache, hardware, images).float()
+        return whole.pixels(corpus.cache, hardware, images).float()
 
     def start(recipe: Recipe, training: Training) -> tuple[Learner, Snapshot]:
-        learner = scratch.new_learner(corpus, recipe, training.outputs)
+        learner = whole.new_learner(backbone, corpus, recipe, training.outputs)
 
         def snapshot() -> tuple[nn.Module, nn.Module]:
-            network = scratch.shipped(learner, recipe)
+            network = whole.shipped(learner, recipe)
             return network.features, network.head
 
         return learner, snapshot
 
-    lookalikes = scratch.scouted(corpus, recipe, kept, track)
+    lookalikes = whole.scouted(backbone, corpus, recipe, kept, track)
     return Bench(corpus.roles.without(lookalikes), exam, inputs, start)

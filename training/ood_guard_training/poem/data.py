@@ -48,6 +48,14 @@ def draw_views(images: Tensor, count: int, generator: torch.Generator) -> Tensor
     return torch.stack([order[at], seeds[at] + round_], dim=1)
 
 
+def in_turn(images: Tensor, count: int, epoch: int) -> Tensor:
+    """The images for an epoch of `count`. All have their turn before any has a second."""
+    if count >= len(images):
+        return images
+    order = torch.randperm(len(images), generator=torch.Generator().manual_seed(0))
+    return images[order.roll(-epoch * count)[:count]]
+
+
 def batches(views: Tensor, size: int, generator: torch.Generator) -> Iterator[Tensor]:
     """Shuffled batches without end, all of one size, which may be zero."""
     while not size:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ood_guard_training.poem import cluster
-from ood_guard_training.poem.data import Roles, batches, draw_views
+from ood_guard_training.poem.data import Roles, batches, draw_views, in_turn
 from ood_guard_training.poem.learner import Learner
 from ood_guard_training.poem.miners import Candidates, Miner
 from ood_guard_training.poem.objectives import Objective, energy
@@ -130,7 +130,8 @@ class Poem:
         if schedule.unmined:
             views.append(draw_views(roles.pool, schedule.unmined, self.generator))
         outliers = batches(torch.cat(views), schedule.outlier_batch_size, self.generator)
-        valid = draw_views(roles.valid, steps * schedule.batch_size, self.generator)
+        count = steps * schedule.batch_size
+        valid = draw_views(in_turn(roles.valid, count, self.epochs_done), count, self.generator)
         sums: dict[str, Tensor] = {}
         for step, batch in enumerate(valid.split(schedule.batch_size), self.epochs_done * steps):
             for name, value in self._step(_my_part(batch), _my_part(next(outliers)), step).items():

@@ -22,6 +22,7 @@ queue_size: null
 posterior_scale: 1
 
 epochs: 8
+epoch_size: null
 batch_size: 1024
 learning_rate: 0.3
 rate_shape: triangle

@@ -1,4 +1,4 @@
-"""The way in for tiny images: a convolutional network, trained from scratch."""
+"""The way in that trains a whole network: a new one, or a backbone that is fine-tuned."""
 
 import copy
 from collections import deque
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ood_guard.progress import Track
 from ood_guard_training.augmentation import Augmentation
+from ood_guard_training.backbone import Backbone
 from ood_guard_training.cache import ImageCache
 from ood_guard_training.checkpoints import Checkpoints
 from ood_guard_training.corpus import Corpus
@@ -16,7 +17,7 @@ from ood_guard_training.export import export_features, export_head, join
 from ood_guard_training.fitting import Trained, Watch, poem_loop
 from ood_guard_training.lookalikes import listed, most_alike, reference_images
 from ood_guard_training.muon import Muon
-from ood_guard_training.networks import BothWays, new_network
+from ood_guard_training.networks import BothWays, new_network, with_head
 from ood_guard_training.poem.hardware import Hardware, keep_freed_memory
 from ood_guard_training.poem.learner import Learner, Network
 from ood_guard_training.recipe import Recipe
@@ -26,13 +27,20 @@ _EXAMPLES = 2000
 _MOST_SCOUTED = 0.06
 # Beside Muon, Adam moves the batch norms and the head at these shares of its rate.
 _NORM_RATE, _HEAD_RATE = 0.2, 0.02
+# A backbone has little to change, and its new head everything.
+_NEW_HEAD_RATE = 10
 
 
-def train_from_scratch(
-    corpus: Corpus, recipe: Recipe, watch: Watch, checkpoints: Checkpoints, track: Track
+def train_whole(
+    backbone: Backbone | None,
+    corpus: Corpus,
+    recipe: Recipe,
+    watch: Watch,
+    checkpoints: Checkpoints,
+    track: Track,
 ) -> Trained:
-    lookalikes = scouted(corpus, recipe, checkpoints, track)
-    learner = new_learner(corpus, recipe, corpus.roles.classes)
+    lookalikes = scouted(backbone, corpus, recipe, checkpoints, track)
+    learner = new_learner(backbone, corpus, recipe, corpus.roles.classes)
     watch(poem_loop(learner, corpus.roles.without(lookalikes), recipe))
 
     network = shipped(learner, recipe).cpu().requires_grad_(False)
@@ -52,13 +60,16 @@ def shipped(learner: Learner, recipe: Recipe) -> Network:
     return network.eval()
 
 
-def new_learner(corpus: Corpus, recipe: Recipe, outputs: int) -> Learner:
+def new_learner(backbone: Backbone | None, corpus: Corpus, recipe: Recipe, outputs: int) -> Learner:
     cache, valid = corpus.cache, corpus.roles.valid
     hardware = Hardware.best(recipe.mixed_precision)
     keep_freed_memory()
     torch.manual_seed(recipe.seed)
     examples = torch.from_numpy(cache.read(valid[:: 1 + len(valid) // _EXAMPLES]))
-    network = new_network(recipe.network, examples, recipe.width, outputs)
+    if backbone:
+        network = with_head(backbone.trainable(), examples, outputs)
+    else:
+        network = new_network(recipe.network, examples, recipe.width, outputs)
     network.to(hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if recipe.compile and hardware.compiles:
         torch._dynamo.config.suppress_errors = True  # A broken tool chain only costs speed.
@@ -71,17 +82,24 @@ def new_learner(corpus: Corpus, recipe: Recipe, outputs: int) -> Learner:
     return Learner(network, _optimisers(network, recipe, hardware), inputs, hardware)
 
 
-def scouted(corpus: Corpus, recipe: Recipe, checkpoints: Checkpoints, track: Track) -> Tensor:
-    return checkpoints.kept("lookalikes", lambda: _scout(corpus, recipe, track))
+def scouted(
+    backbone: Backbone | None,
+    corpus: Corpus,
+    recipe: Recipe,
+    checkpoints: Checkpoints,
+    track: Track,
+) -> Tensor:
+    return checkpoints.kept("lookalikes", lambda: _scout(backbone, corpus, recipe, track))
 
 
-def _scout(corpus: Corpus, recipe: Recipe, track: Track) -> Tensor:
+def _scout(backbone: Backbone | None, corpus: Corpus, recipe: Recipe, track: Track) -> Tensor:
     """The look-alikes. A short run on random outliers learns the classes, not the exceptions."""
     roles = corpus.roles
     if not (corpus.has_own_pool and recipe.scout_epochs):
         return roles.pool[:0]
     brief = recipe.model_copy(update={"epochs": recipe.scout_epochs, "width": recipe.width // 2})
-    loop = poem_loop(learner := new_learner(corpus, brief, roles.classes), roles, brief)
+    learner = new_learner(backbone, corpus, brief, roles.classes)
+    loop = poem_loop(learner, roles, brief)
     loop.miner = None
     deque(track(loop.run(), "Scouting the pool", brief.epochs), maxlen=0)
 
@@ -108,7 +126,12 @@ def _optimisers(
 ) -> list[torch.optim.Optimizer]:
     rate, decay = recipe.learning_rate, recipe.weight_decay
     if recipe.optimiser == "adamw":
-        return [torch.optim.AdamW(network.parameters(), rate, weight_decay=decay)]
+        head_rate = _NEW_HEAD_RATE * rate if recipe.backbone else rate
+        parts = [
+            {"params": list(network.features.parameters())},
+            {"params": list(network.head.parameters()), "lr": head_rate},
+        ]
+        return [torch.optim.AdamW(parts, rate, weight_decay=decay, fused=True)]
     if recipe.optimiser == "sgd":
         return [torch.optim.SGD(network.parameters(), rate, 0.9, weight_decay=decay, nesterov=True)]
     body = [parameter for parameter in network.features.parameters() if parameter.requires_grad]
