@@ -127,7 +127,7 @@ def test_the_cifar_recipe_learns_and_resumes_to_the_same_weights(digits_data, dt
     recipe = Recipe.load("cifar", small | {"mirror": False, "learning_rate": 0.3})
 
     def new_loop():
-        learner = new_learner(SimpleNamespace(cache=cache, roles=roles), recipe, 10)
+        learner = new_learner(None, SimpleNamespace(cache=cache, roles=roles), recipe, 10)
         return poem_loop(learner, roles, recipe)
 
     unbroken, resumed, file = new_loop(), new_loop(), io.BytesIO()

@@ -156,6 +156,29 @@ def test_a_users_checkpoint_keeps_its_answers(digits_data, tmp_path):
     assert np.mean(ours == fresh["labels"]) >= np.mean(theirs == fresh["labels"]) - 0.01 > 0.7
 
 
+def test_a_backbone_to_fine_tune_starts_as_it_was_loaded_and_has_no_idle_weights(tmp_path):
+    save_file(timm.create_model("test_resnet").state_dict(), tmp_path / "mine.safetensors")
+    backbone = load_backbone("test_resnet", 32, str(tmp_path / "mine.safetensors"))
+    pixels, tuned = torch.randint(256, (2, 32, 32, 3), dtype=torch.uint8), backbone.trainable()
+    assert torch.equal(tuned(pixels), backbone.features(pixels))
+    tuned(pixels).sum().backward()
+    assert all(parameter.grad is not None for parameter in tuned.parameters())
+    assert all(parameter.grad is None for parameter in backbone.features.parameters())
+
+
+def test_fine_tuning_makes_a_good_guard_of_a_backbone_that_knew_nothing(digits_data, tmp_path):
+    torch.manual_seed(0)
+    save_file(timm.create_model("test_resnet").state_dict(), tmp_path / "mine.safetensors")
+    network = {"backbone": "test_resnet", "weights": str(tmp_path / "mine.safetensors")}
+    digits = {"image_size": 32, "mirror": False, "shift": 0, "mixed_precision": False}
+    pace = {"epochs": 12, "epoch_size": 600, "batch_size": 32, "learning_rate": 0.005}
+    sources = Sources(str(digits_data.train), ood=[str(digits_data.foreign)])
+    job = plan(sources, "cifar-pretrained", QUICK | network | digits | pace, Guarantee())
+    summary = train(job).findings.evaluation.summary()
+    assert summary["accuracy"] > 0.9
+    assert summary["ood"]["foreign"]["fpr95"] < 0.05
+
+
 class RunsCode:
     def __reduce__(self):
         return print, ("unpickled",)

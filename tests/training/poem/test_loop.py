@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from commands import CHECKOUT, torchrun
 from ood_guard.detection import detection
-from ood_guard_training.poem.data import draw_views
+from ood_guard_training.poem.data import draw_views, in_turn
 from ood_guard_training.poem.miners import MINERS
 from ood_guard_training.poem.objectives import energy
 from ood_guard_training.poem.posterior import Posterior
@@ -79,6 +79,14 @@ def test_candidates_cover_each_view_of_each_image_once(images, views, seed):
     drawn = draw_views(100 + torch.arange(images), images * views, torch.manual_seed(seed))
     covered = sorted((image, view_seed % views) for image, view_seed in drawn.tolist())
     assert covered == [(100 + image, view) for image in range(images) for view in range(views)]
+
+
+@given(st.integers(1, 30), st.integers(1, 40), st.integers(1, 9))
+def test_short_epochs_give_all_images_equally_many_turns(images, count, epochs):
+    drawn = torch.cat([in_turn(torch.arange(images), count, epoch) for epoch in range(epochs)])
+    turns = drawn.bincount(minlength=images)
+    assert len(drawn) == epochs * min(count, images)
+    assert turns.max() - turns.min() <= 1
 
 
 def test_two_processes_give_the_posterior_selection_and_weights_of_one(tmp_path):
