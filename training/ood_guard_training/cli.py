@@ -1,7 +1,6 @@
 """The subcommands that training adds to `ood-guard`. They import torch only when they run."""
 
 import re
-from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -13,12 +12,6 @@ from ood_guard.errors import GuardError
 from ood_guard.paths import expand_home
 
 app = typer.Typer()
-
-
-class MinerName(StrEnum):
-    thompson = "thompson"
-    greedy = "greedy"
-    random = "random"
 
 
 def _option(text: str) -> object:
@@ -52,9 +45,7 @@ def train(
     backbone: BackboneName = None,
     weights: Annotated[str | None, _option("Your own checkpoint of --backbone.")] = None,
     image_size: ImageSize = None,
-    miner: Annotated[
-        MinerName | None, _option("How outliers are chosen. Default: thompson.")
-    ] = None,
+    miner: Annotated[str | None, _option("thompson, greedy or random. Default: thompson.")] = None,
     epochs: Epochs = None,
     precision: Annotated[str | None, _option("auto, int8 or float32. Default: auto.")] = None,
     tpr: Tpr = 0.95,
@@ -81,7 +72,7 @@ def train(
         "weights": weights,
         "image_size": image_size,
         "seed": seed,
-        "miner": miner and miner.value,
+        "miner": miner,
         "epochs": epochs,
         "precision": precision,
     }

@@ -3,6 +3,7 @@
 import copy
 from collections import deque
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -127,7 +128,7 @@ def _optimisers(
     rate, decay = recipe.learning_rate, recipe.weight_decay
     if recipe.optimiser == "adamw":
         head_rate = _NEW_HEAD_RATE * rate if recipe.backbone else rate
-        parts = [
+        parts: list[dict[str, Any]] = [
             {"params": list(network.features.parameters())},
             {"params": list(network.head.parameters()), "lr": head_rate},
         ]
