@@ -5,18 +5,17 @@
 #
 # `--target gpu` builds the image for NVIDIA GPUs.
 
-ARG BASE_IMAGE=debian:bookworm-slim
+ARG BASE_IMAGE=python:3.14-slim
 
 FROM ${BASE_IMAGE} AS system
 RUN mkdir -p /usr/share/man/man1 \
     && apt-get update \
-    && apt-get install -y --no-install-recommends openjdk-17-jre-headless python3 \
+    && apt-get install -y --no-install-recommends default-jre-headless \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/*.bin \
     && useradd --uid 10001 --no-create-home guard
 
 
 FROM system AS build
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates python3-venv
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 RUN python3 -m venv /opt/tools && python3 -m venv --without-pip /opt/ood-guard
 WORKDIR /source

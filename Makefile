@@ -1,5 +1,5 @@
 VENV ?= .venv
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/installed
 # It asserts how long training takes, so it runs alone.
@@ -24,11 +24,11 @@ lint: $(INSTALLED)
 setup: $(INSTALLED)
 	@sh scripts/install.sh java
 
-$(INSTALLED): pyproject.toml
+$(INSTALLED): pyproject.toml .python-version
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || sh scripts/install.sh venv
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile --editable '.[train,dev]'
 	@touch $@
 
-image-test: setup  ## Build the CPU image and serve from it; needs root, buildah and mmdebstrap
+image-test: setup  ## Build the CPU image and serve from it; needs root, buildah, mmdebstrap and micromamba
 	$(BIN)/pytest tests/image/check_image.py

@@ -4,7 +4,7 @@ set -eu
 
 case $1 in
     java) java -version >/dev/null 2>&1 && exit; debian=default-jre-headless ;;
-    venv) debian=python3-venv ;;
+    venv) debian=python$(cat .python-version)-venv ;;
 esac
 
 sudo=
@@ -16,6 +16,6 @@ if command -v apt-get >/dev/null; then
 elif [ "$1" = java ] && command -v brew >/dev/null; then
     brew install --cask temurin
 else
-    echo "Install Python 3.11 or newer with its venv module, and Java 17 or newer. Then try again." >&2
+    echo "Install Python $(cat .python-version) with its venv module, and Java 17 or newer. Then try again." >&2
     exit 1
 fi

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPMessage
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 import psutil
@@ -20,8 +20,6 @@ from ood_guard.server.ports import free_port
 
 __all__ = ["free_port", "serving"]
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class Response:
@@ -33,7 +31,7 @@ class Response:
         return json.loads(self.body)
 
 
-def wait_until(predicate: Callable[[], T], seconds: float = 30) -> T:
+def wait_until[T](predicate: Callable[[], T], seconds: float = 30) -> T:
     """The predicate's first true value. Fails the test if none comes in time."""
     deadline = time.monotonic() + seconds
     while not (value := predicate()):

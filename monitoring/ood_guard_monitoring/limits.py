@@ -7,7 +7,7 @@ heavy for a normal limit, but those of the rate's square root are not, so limits
 """
 
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from ood_guard_monitoring.promql import Expr
 
 Floats = NDArray[np.float64]
-Value = TypeVar("Value", Expr, Floats)
 Event = Literal["rejections", "low_p_values"]
 
 MINUTE = 60
@@ -25,7 +24,7 @@ LOW_P_VALUE = 0.2  # an edge of the p-value histogram
 
 
 @dataclass(frozen=True)
-class Calibration(Generic[Value]):
+class Calibration[Value: (Expr, Floats)]:
     """The gauges of one model version: its n, and its expected rejection rates."""
 
     images: Value
@@ -45,7 +44,7 @@ class RateTest:
     pending: int = 5 * MINUTE  # how long the limit must be broken before the alert fires
     linger: int = 15 * MINUTE  # how long it must be kept before the alert ends
 
-    def limit(self, m: Value, calibration: Calibration[Value]) -> Value:
+    def limit[Value: (Expr, Floats)](self, m: Value, calibration: Calibration[Value]) -> Value:
         """The most extreme share of m images that valid traffic explains."""
         if self.event == "low_p_values":
             return self._upper_limit(LOW_P_VALUE, m, calibration.images)
@@ -53,11 +52,13 @@ class RateTest:
             return self._upper_limit(calibration.highest, m, calibration.images)
         return self._lower_limit(calibration.lowest, m, calibration.images)
 
-    def _upper_limit(self, expected: Value | float, m: Value, n: Value) -> Value:
+    def _upper_limit[Value: (Expr, Floats)](
+        self, expected: Value | float, m: Value, n: Value
+    ) -> Value:
         """Half a calibration image is added, for the skew that remains when few were rejected."""
         return ((expected + 0.5 / n) ** 0.5 + self._margin(expected, m, n)) ** 2
 
-    def _lower_limit(self, expected: Value, m: Value, n: Value) -> Value:
+    def _lower_limit[Value: (Expr, Floats)](self, expected: Value, m: Value, n: Value) -> Value:
         """Negative when even a count of zero is no surprise.
 
         One calibration image is taken off, because the threshold may lie anywhere between two
@@ -66,7 +67,7 @@ class RateTest:
         root = abs(expected - 1 / (n + 1)) ** 0.5 - self._margin(expected, m, n)
         return root * abs(root) - 1 / m
 
-    def _margin(self, expected: Value | float, m: Value, n: Value) -> Value:
+    def _margin[Value: (Expr, Floats)](self, expected: Value | float, m: Value, n: Value) -> Value:
         """`sigmas` standard deviations of the square root of the observed rate."""
         return self.sigmas / 2 * ((1 - expected) * (1 / m + 1 / n)) ** 0.5
 

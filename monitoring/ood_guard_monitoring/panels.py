@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from string import ascii_uppercase
-from typing import TypeVar
 
 from grafana_foundation_sdk.builders import common, dashboard, heatmap, prometheus, stat, timeseries
 from grafana_foundation_sdk.models import common as options
@@ -14,8 +13,6 @@ from grafana_foundation_sdk.models.dashboard import (
 )
 from grafana_foundation_sdk.models.heatmap import HeatmapColorMode
 from grafana_foundation_sdk.models.prometheus import PromQueryFormat
-
-Panel = TypeVar("Panel", stat.Panel, timeseries.Panel, heatmap.Panel)
 
 DATASOURCE = options.DataSourceRef(type_val="prometheus", uid="${datasource}")
 HEIGHT = 8
@@ -101,7 +98,9 @@ def heat_map(title: str, description: str, buckets: str) -> heatmap.Panel:
     )
 
 
-def _frame(panel: Panel, title: str, description: str) -> Panel:
+def _frame[Panel: (stat.Panel, timeseries.Panel, heatmap.Panel)](
+    panel: Panel, title: str, description: str
+) -> Panel:
     return panel.title(title).description(description).datasource(DATASOURCE).height(HEIGHT)
 
 

@@ -1,7 +1,5 @@
 """PromQL written as Python arithmetic, so that one formula serves Prometheus and NumPy."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 _PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2, "^": 3}

@@ -39,7 +39,7 @@ class Draws:
     def __len__(self) -> int:
         return len(self.gauges.images)
 
-    def __getitem__(self, index: int) -> "Draws":
+    def __getitem__(self, index: int) -> Draws:
         one, gauges = slice(index, index + 1), self.gauges
         return Draws(
             Calibration(gauges.images[one], gauges.lowest[one], gauges.highest[one]),
@@ -126,7 +126,7 @@ def false_alarms(
     picks = np.searchsorted(chances.cumsum(), (np.arange(runs) + rng.random()) / runs)
     valid = np.zeros(WARM_UP + DAY // INTERVAL)
     outcomes = []
-    for pick in picks:
+    for pick in picks.tolist():
         draw = draws[pick]
         counters = serve(draw, per_second, valid, rng)
         states = np.stack([firing(test, counters, draw.gauges)[WARM_UP:] for test in RATE_TESTS])

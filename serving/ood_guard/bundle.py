@@ -18,7 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, model_validator
 
 from ood_guard.errors import GuardError
 from ood_guard.images import Preprocessing
-from ood_guard.paths import expand_home
+from ood_guard.paths import exists, expand_home
 from ood_guard.threshold import Guarantee
 
 FORMAT_VERSION = 1
@@ -111,7 +111,7 @@ class Bundle:
         if origin.startswith(("models:/", "runs:/")):
             [registry] = entry_points(group="ood_guard.registries", name="mlflow")
             source: Path | io.BytesIO = io.BytesIO(registry.load()(origin))
-        elif not (source := Path(expand_home(origin))).exists():
+        elif not exists(source := Path(expand_home(origin))):
             raise GuardError(f"{origin} does not exist. `ood-guard train` makes a model.")
         try:
             read = _reader(source)

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -12,8 +12,6 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column, Table
 
 from ood_guard.samples import Skipped
-
-T = TypeVar("T")
 
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
@@ -61,7 +59,7 @@ def list_skipped(skipped: Sequence[Skipped]) -> None:
         err.print(f"Skipped {len(skipped) - _LISTED} more.", style="yellow")
 
 
-def track(items: Iterable[T], description: str, total: int) -> Iterator[T]:
+def track[T](items: Iterable[T], description: str, total: int) -> Iterator[T]:
     """Show a bar with the time left. Outside a terminal it leaves one line, when it ends."""
     columns = (
         TextColumn("{task.description:<26}", markup=False),

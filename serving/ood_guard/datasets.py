@@ -12,7 +12,7 @@ from pathlib import Path
 from ood_guard.arrays import is_batch, read_batches, read_npy, read_npz
 from ood_guard.errors import GuardError
 from ood_guard.images import is_image
-from ood_guard.paths import expand_home
+from ood_guard.paths import exists, expand_home
 from ood_guard.samples import SPLITS, Sample, class_name
 from ood_guard.tables import read_csv, read_parquet
 
@@ -41,7 +41,7 @@ def read_dataset(data: str | os.PathLike[str]) -> list[Sample]:
     try:
         if is_standard_set(given):
             samples: list[Sample] = _standard_sets()[given].load()()
-        elif not given or not path.exists():
+        elif not given or not exists(path):
             raise _missing(given)
         elif path.is_dir():
             samples = _read_folder(given)

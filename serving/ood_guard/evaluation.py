@@ -40,7 +40,7 @@ class Evaluation:
     trained_on: set[str] = field(default_factory=set)
     """The names of the images, valid or foreign, that the model has learnt from."""
 
-    def without(self, names: Container[str]) -> "Evaluation":
+    def without(self, names: Container[str]) -> Evaluation:
         def kept(images: list[Judged]) -> list[Judged]:
             return [image for image in images if image.sample.name not in names]
 

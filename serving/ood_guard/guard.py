@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self
 
 from ood_guard.bundle import PROBES, Bundle, Variant
 from ood_guard.errors import GuardError, ImageError
@@ -14,7 +14,7 @@ from ood_guard.images import ImageSource, Pixels
 from ood_guard.runtime import Device, Outputs, Runtime, has_gpu
 from ood_guard.threshold import Reference
 
-DeviceChoice: TypeAlias = Literal["auto", "cpu", "cuda"]
+type DeviceChoice = Literal["auto", "cpu", "cuda"]
 
 logger = logging.getLogger(__name__)
 

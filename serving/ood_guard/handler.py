@@ -12,8 +12,9 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache
 from http import HTTPStatus
+from itertools import batched
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from prometheus_client import CollectorRegistry
@@ -23,15 +24,12 @@ from ood_guard.errors import STATUSES, GuardError, ImageError
 from ood_guard.flagged import FlaggedImages
 from ood_guard.guard import Guard, Verdict
 from ood_guard.images import Pixels
-from ood_guard.parallel import chunks, parallel_map
+from ood_guard.parallel import parallel_map
 from ood_guard.payloads import Payload, read_payload
 from ood_guard.runtime import GPU_BATCH, Outputs
 from ood_guard.server import board
 from ood_guard.server.settings import PROBE_HEADER, VISIBLE_GPUS, WorkerSettings
 from ood_guard_monitoring.metrics import ServedModel, WorkerMetrics
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +85,7 @@ class Handler:
         with self._board.working() if self._board else nullcontext(False) as alone:
             start = time.perf_counter()
             probes = [self._is_probe(request) for request in requests]
-            payloads = list(map(self._admit, requests, probes))
+            payloads = list(map(self._admit, requests, probes, strict=True))
             images = [image for payload in payloads for image in payload.images]
             pixels = list(_map(self._decode, images, alone))
             decoded = time.perf_counter()
@@ -141,7 +139,7 @@ class Handler:
         runtime = self._guard.runtime
         good = [image for image in pixels if not isinstance(image, ImageError)]
 
-        def run(batch: list[Pixels]) -> Sequence[Outputs | ImageError]:
+        def run(batch: Sequence[Pixels]) -> Sequence[Outputs | ImageError]:
             try:
                 outputs = runtime.run_together(batch, all_cores=alone and len(good) == 1)
             except Exception as error:
@@ -151,7 +149,7 @@ class Handler:
             return outputs
 
         on_cpu = runtime.device == "cpu"
-        batches = list(chunks(good, 1 if on_cpu else GPU_BATCH))
+        batches = list(batched(good, 1 if on_cpu else GPU_BATCH))
         rows = (row for part in _map(run, batches, alone and on_cpu) for row in part)
         return [image if isinstance(image, ImageError) else next(rows) for image in pixels]
 
@@ -244,7 +242,7 @@ def _described(guard: Guard) -> ServedModel:
     )
 
 
-def _map(function: Callable[[T], R], items: Sequence[T], all_cores: bool) -> Iterator[R]:
+def _map[T, R](function: Callable[[T], R], items: Sequence[T], all_cores: bool) -> Iterator[R]:
     return parallel_map(function, items) if all_cores and len(items) > 1 else map(function, items)
 
 

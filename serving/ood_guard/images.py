@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from ood_guard.colour import to_bytes, to_srgb
 from ood_guard.errors import ImageError
 
-Pixels: TypeAlias = NDArray[np.uint8]
-ImageSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | Image.Image | NDArray[Any]
+type Pixels = NDArray[np.uint8]
+type ImageSource = str | os.PathLike[str] | bytes | bytearray | Image.Image | NDArray[Any]
 
 FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "BMP", "TIFF")
 MAX_PIXELS = 120_000_000
@@ -130,7 +130,7 @@ def _identify(stream: IO[bytes]) -> Image.Image:
             raise ImageError("damaged_image", message) from None
         message = "This is not a JPEG, PNG, WebP, AVIF, HEIC, GIF, BMP or TIFF image."
         raise ImageError("not_an_image", message) from None
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+    except Image.DecompressionBombError, Image.DecompressionBombWarning:
         raise _too_large() from None
     _check_size(image)
     return image

@@ -2,36 +2,26 @@
 
 import math
 import os
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
-from itertools import islice
+from functools import partial
+from itertools import batched
 from pathlib import Path
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """The cores in the affinity mask, or the container's CPU quota if that is less."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = os.process_cpu_count() or 1
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):  # No such cgroup version, or a quota of "max".
             quota, period = map(int, " ".join((cgroup / f).read_text() for f in files).split())
             if quota > 0:
-                return min(cores or 1, math.ceil(quota / period))
-    return cores or 1
+                return min(cores, math.ceil(quota / period))
+    return cores
 
 
-def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while chunk := list(islice(iterator, size)):
-        yield chunk
-
-
-def parallel_map(
+def parallel_map[T, R](
     function: Callable[[T], R],
     items: Iterable[T],
     chunk: int = 1,
@@ -41,19 +31,14 @@ def parallel_map(
 
     Pillow and ONNX Runtime release the GIL. Larger chunks spread the hand-over cost of quick items.
     """
-    cores = usable_cores()
-    pending: deque[Future[list[R]]] = deque()
+    cores, work = usable_cores(), partial(_map_all, function)
     pool = workers(cores)
     try:
-        for part in chunks(items, chunk):
-            pending.append(pool.submit(_map_all, function, part))
-            if len(pending) > 3 * cores:
-                yield from pending.popleft().result()
-        while pending:
-            yield from pending.popleft().result()
+        for part in pool.map(work, batched(items, chunk), buffersize=3 * cores):
+            yield from part
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _map_all(function: Callable[[T], R], items: list[T]) -> list[R]:
+def _map_all[T, R](function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     return [function(item) for item in items]

@@ -59,7 +59,7 @@ def _instances(value: object) -> list[object] | None:
             raise ImageError("too_many_images", message)
         try:
             value = json.loads(value)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise ImageError("bad_request", f"This is not valid JSON. {_JSON_FORM}") from None
     if isinstance(value, dict) and isinstance(instances := value.get("instances"), list):
         return instances

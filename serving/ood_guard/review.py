@@ -150,7 +150,7 @@ def _clusters(features: NDArray[np.float64]) -> list[list[int]]:
 def _read_folder(folder: Path, track: Track) -> tuple[list[Kept], list[Skipped]]:
     try:
         entries = sorted(flagged.entries(folder), key=lambda entry: entry.image)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         raise GuardError(
             f"{folder} is not a folder of flagged images. Give the one that "
             f"`ood-guard serve --keep-flagged` fills, with its hidden {flagged.RECORDS} folder."
@@ -172,7 +172,7 @@ def _read(folder: Path, entry: flagged.Entry) -> Kept | Skipped:
     path = folder / entry.image
     try:
         record = flagged.Record.model_validate_json(entry.record_file(folder).read_bytes())
-    except (OSError, ValidationError):
+    except OSError, ValidationError:
         return Skipped(str(path), "Its record is damaged or gone.")
     if (picture := pages.thumbnail(Sample(entry.image, partial(Path, path)))) is None:
         return Skipped(str(path), "The image is damaged or gone.")

@@ -5,8 +5,8 @@ import ctypes
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
-from typing import Literal, TypeAlias, TypeVar
+from itertools import accumulate, batched, pairwise
+from typing import Literal
 
 import numpy as np
 import onnxruntime as ort
@@ -14,12 +14,11 @@ from numpy.typing import NDArray
 
 from ood_guard.errors import GuardError, ImageError
 from ood_guard.images import Pixels
-from ood_guard.parallel import chunks, parallel_map, usable_cores
+from ood_guard.parallel import parallel_map, usable_cores
 
-T = TypeVar("T")
-Floats: TypeAlias = NDArray[np.float32]
-Outputs: TypeAlias = dict[str, Floats]
-Device: TypeAlias = Literal["cpu", "cuda"]
+type Floats = NDArray[np.float32]
+type Outputs = dict[str, Floats]
+type Device = Literal["cpu", "cuda"]
 
 GPU_BATCH = 64
 
@@ -68,7 +67,7 @@ class Runtime:
             for start, stop in pairwise(edges)
         ]
 
-    def map(
+    def map[T](
         self, prepare: Callable[[T], Pixels], items: Iterable[T]
     ) -> Iterator[Outputs | ImageError]:
         """Stream the outputs for each item's small batch of pixels, or its error, in order."""
@@ -88,7 +87,7 @@ class Runtime:
         return self._in_batches(parallel_map(attempt, items, self._chunk))
 
     def _in_batches(self, inputs: Iterable[Pixels | ImageError]) -> Iterator[Outputs | ImageError]:
-        for chunk in chunks(inputs, GPU_BATCH):
+        for chunk in batched(inputs, GPU_BATCH):
             good = [pixels for pixels in chunk if not isinstance(pixels, ImageError)]
             outputs = iter(self.run_together(good) if good else ())
             for pixels in chunk:

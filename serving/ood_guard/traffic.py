@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.client import HTTPException
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
@@ -23,8 +23,8 @@ from ood_guard.images import ImageSource, decode
 from ood_guard.renditions import encode
 from ood_guard.samples import Sample, Skipped
 
-Kind: TypeAlias = Literal["valid", "foreign"]
-Answer: TypeAlias = bool | str
+type Kind = Literal["valid", "foreign"]
+type Answer = bool | str
 """Whether the image was flagged, or else what went wrong."""
 
 REPORT_SECONDS = 5

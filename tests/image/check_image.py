@@ -34,13 +34,19 @@ class Buildah:
 
 @pytest.fixture(scope="module")
 def buildah(tmp_path_factory):
-    """A store with the container `guard`, built on a Debian that is made here."""
+    """A store with the container `guard`, built on a Debian with Python that is made here."""
     folder = tmp_path_factory.mktemp("image")
     buildah, system = Buildah(folder), folder / "debian.tar"
     slim = ["--variant=minbase", "--dpkgopt=path-exclude=/usr/share/doc/*"]
     subprocess.run(["mmdebstrap", "--quiet", *slim, "bookworm", system], check=True)
+    python = "python=" + (ROOT / ".python-version").read_text().strip()
+    prefix = "--prefix", folder / "python", "--relocate-prefix", "/usr/local"
+    subprocess.run(
+        ["micromamba", "create", "-qy", "-c", "conda-forge", *prefix, python], check=True
+    )
     base = buildah("from", "scratch")
     buildah("add", base, system, "/")
+    buildah("copy", base, folder / "python", "/usr/local")
     buildah("copy", base, CERTIFICATES, "/opt/host.crt")  # pip trusts whom this machine trusts.
     path = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
     buildah("config", "--env", "PIP_CERT=/opt/host.crt", "--env", path, base)

@@ -80,3 +80,9 @@ def test_a_manifest_without_an_optional_key_survives_being_written_again(tmp_pat
     file.write_text(json.dumps(fields | {"version": _version(fields)}))
     Bundle.open(tmp_path / "old").write(tmp_path / "new")
     assert Bundle.open(tmp_path / "new").manifest == Bundle.open(tmp_path / "old").manifest
+
+
+def test_a_path_that_cannot_be_followed_is_not_called_missing(tmp_path):
+    (tmp_path / "loop.mar").symlink_to("loop.mar")
+    with pytest.raises(OSError, match="symbolic links"):
+        Bundle.open(tmp_path / "loop.mar")

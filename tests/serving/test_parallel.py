@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ood_guard import parallel
-from ood_guard.parallel import chunks, parallel_map, usable_cores
+from ood_guard.parallel import parallel_map, usable_cores
 
 V1_PERIOD = {"cpu/cpu.cfs_period_us": "100000\n"}
 
@@ -57,11 +57,6 @@ def test_stop_iteration_in_the_function_does_not_drop_items():
         list(parallel_map(next, [iter("a"), iter(""), iter("c")], chunk=3))
 
 
-def test_chunks():
-    assert list(chunks(range(5), 2)) == [[0, 1], [2, 3], [4]]
-    assert list(chunks([], 2)) == []
-
-
 @pytest.mark.parametrize(
     ("files", "cores"),
     [
@@ -76,7 +71,7 @@ def test_chunks():
     ],
 )
 def test_cores_follow_the_cgroup_quota(tmp_path, monkeypatch, files, cores):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 8)
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)

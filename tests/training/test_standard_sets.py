@@ -185,9 +185,9 @@ def test_readers_that_start_together_download_once(host):
 
 @pytest.mark.parametrize(("name", "count"), [("dtd", 3), ("places365", 2)])
 def test_interrupted_unpacking_is_finished(name, count, monkeypatch):
-    def interrupted(archive, path, unpack=tarfile.TarFile.extractall):
+    def interrupted(archive, path, unpack=tarfile.TarFile.extractall, **options):
         first, *_ = members = archive.getmembers()
-        unpack(archive, path, [first] if first.name.endswith(".jpg") else members)
+        unpack(archive, path, [first] if first.name.endswith(".jpg") else members, **options)
         if first.name.endswith(".jpg"):
             raise KeyboardInterrupt
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ood_guard.errors import GuardError, one_line
 from ood_guard.images import Preprocessing
-from ood_guard.paths import expand_home
+from ood_guard.paths import exists, expand_home
 from ood_guard_training.export import Normalise
 
 _LARGEST_DEFAULT_SIZE = 224
@@ -21,7 +21,7 @@ _LARGEST_DEFAULT_SIZE = 224
 
 @dataclass(frozen=True)
 class Backbone:
-    features: "_Features"
+    features: _Features
     """uint8 pixels to the input of the last layer."""
     preprocessing: Preprocessing
     classifier: nn.Linear | None
@@ -90,7 +90,7 @@ def _from_hub(name: str, options: dict[str, Any]) -> Any:
 
 
 def _from_checkpoint(name: str, file: Path, last_layer: Any, options: dict[str, Any]) -> Any:
-    if not file.is_file():
+    if not (exists(file) and file.is_file()):
         raise GuardError(f"{file} does not exist. Check the path of --weights.")
     try:
         state = timm.models.load_state_dict(str(file), weights_only=True)

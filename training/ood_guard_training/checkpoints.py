@@ -8,14 +8,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from ood_guard.errors import GuardError
 from ood_guard_training.poem import cluster
-
-T = TypeVar("T")
 
 LOOP = "Training"
 _SETTINGS = "settings"
@@ -50,7 +48,7 @@ class Checkpoints:
             os.fsync(file.fileno())
         partial.replace(self.folder / f"{name}.pt")
 
-    def kept(self, name: str, compute: Callable[[], T]) -> T:
+    def kept[T](self, name: str, compute: Callable[[], T]) -> T:
         """The saved value, or else a new one, which is saved."""
         value: T | None = self.load(name)
         if value is None:

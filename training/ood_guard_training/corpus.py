@@ -1,11 +1,12 @@
 """A job's images, decoded and each given its part."""
 
 from dataclasses import dataclass
+from itertools import batched
 
 import numpy as np
 import torch
 
-from ood_guard.parallel import chunks, parallel_map
+from ood_guard.parallel import parallel_map
 from ood_guard.progress import Track
 from ood_guard.samples import Sample
 from ood_guard_training.cache import ImageCache
@@ -95,7 +96,7 @@ def _a_tenth(images: list[int]) -> list[int]:
 
 
 def _copies_in(pool: list[int], originals: Originals, cache: ImageCache) -> set[int]:
-    def among(images: list[int]) -> list[int]:
+    def among(images: tuple[int, ...]) -> list[int]:
         return [images[at] for at in originals.copies(cache.thumbnails(images))[:, 0]]
 
-    return {image for part in parallel_map(among, chunks(pool, 4096)) for image in part}
+    return {image for part in parallel_map(among, batched(pool, 4096)) for image in part}

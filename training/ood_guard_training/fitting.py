@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeAlias, TypeVar
 
 import torch
 from torch.nn.functional import cross_entropy
@@ -21,11 +20,9 @@ from ood_guard_training.poem.objectives import ClassLoss, EnergyMargins, Squared
 from ood_guard_training.poem.schedule import RATES, Schedule
 from ood_guard_training.recipe import Recipe
 
-T = TypeVar("T")
-
 _LEAST_STEPS = 12
 
-Watch: TypeAlias = Callable[[Poem], None]
+type Watch = Callable[[Poem], None]
 """Runs the loop to its end, from its checkpoint if there is one, and notes each epoch."""
 
 
@@ -47,7 +44,7 @@ def poem_loop(learner: Learner, roles: Roles, recipe: Recipe) -> Poem:
     return Poem(learner, roles, MINERS[recipe.miner], objective, schedule(roles, recipe))
 
 
-def run_to_end(
+def run_to_end[T](
     loop: Poem, note: Callable[[Epoch], T], name: str, checkpoints: Checkpoints, track: Track
 ) -> list[T]:
     """From its checkpoint, if there is one. Gives the notes of all epochs, which are kept too."""

@@ -7,7 +7,6 @@ will be served with. Where only float32 ships, a GPU may compute them instead.
 import copy
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -33,8 +32,8 @@ from ood_guard_training.precision import int8_cost
 from ood_guard_training.quantisation import quantise
 from ood_guard_training.recipe import Recipe
 
-Graphs: TypeAlias = dict[Precision, onnx.ModelProto]
-Extractor: TypeAlias = Callable[[Tensor], Tensor]
+type Graphs = dict[Precision, onnx.ModelProto]
+type Extractor = Callable[[Tensor], Tensor]
 """Images to their features: images x views x width."""
 
 _CHUNK = 128

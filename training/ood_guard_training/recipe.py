@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import yaml
 from pydantic import (
@@ -19,12 +19,12 @@ from pydantic import (
 )
 
 from ood_guard.errors import GuardError, one_line
-from ood_guard.paths import expand_home
+from ood_guard.paths import exists, expand_home
 
 _BUILT_IN = resources.files(__package__) / "recipes"
 
-Share: TypeAlias = Annotated[float, Field(gt=0, le=1)]
-Areas: TypeAlias = Annotated[tuple[Share, Share], AfterValidator(lambda pair: tuple(sorted(pair)))]
+type Share = Annotated[float, Field(gt=0, le=1)]
+type Areas = Annotated[tuple[Share, Share], AfterValidator(lambda pair: tuple(sorted(pair)))]
 """The least and the most of an image's area that a crop keeps."""
 
 
@@ -132,7 +132,7 @@ def _settings(recipe: str) -> dict[str, Any]:
     """The keys of a recipe over those of its `base`, by default the one for its kind of network."""
     names = sorted(file.name.removesuffix(".yaml") for file in _BUILT_IN.iterdir())
     file = _BUILT_IN / f"{recipe}.yaml" if recipe in names else Path(expand_home(recipe))
-    if not file.is_file():
+    if not (exists(str(file)) and file.is_file()):
         raise GuardError(f"There is no recipe {recipe}. Give a YAML file or one of {names}.")
     try:
         settings = yaml.safe_load(file.read_bytes())

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePath
-from typing import TypeVar
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -16,8 +15,6 @@ from ood_guard.evaluation import Evaluation, Judged
 from ood_guard.images import Pixels
 from ood_guard.samples import Sample, Skipped
 from ood_guard.threshold import Reference
-
-T = TypeVar("T")
 
 GALLERY_IMAGES = 18
 MINED_EPOCHS = 6
@@ -111,7 +108,7 @@ def _lookalikes(samples: Sequence[Sample]) -> _Gallery:
     return _Gallery(len(samples), [pages.tile(one, PurePath(one.name).name) for one in shown])
 
 
-def _spread(items: Sequence[T], limit: int) -> list[T]:
+def _spread[T](items: Sequence[T], limit: int) -> list[T]:
     """At most `limit` items at even steps, with the first and the last."""
     return [items[round(i)] for i in np.linspace(0, len(items) - 1, min(limit, len(items)))]
 

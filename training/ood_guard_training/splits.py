@@ -79,7 +79,7 @@ def _hold_out(
     members: Sequence[Member], guarantee: Guarantee, most: int, rng: np.random.Generator
 ) -> list[Member]:
     """The same share of each class, but never a class's last image."""
-    shuffled = [members[position] for position in rng.permutation(len(members))]
+    shuffled = [members[position] for position in rng.permutation(len(members)).tolist()]
     spared = {member.label: member for member in shuffled}
     distinct = one_per_group(shuffled)
     require_images(len(distinct), len(spared), guarantee)

@@ -15,7 +15,7 @@ def inspect(model: Model, as_json: Json = False) -> None:
     show_model(bundle.manifest, as_json)
 
 
-def show_model(manifest: "Manifest", as_json: bool) -> None:
+def show_model(manifest: Manifest, as_json: bool) -> None:
     from ood_guard.console import percent, print_json, table
     from ood_guard.threshold import Reference
 

@@ -23,7 +23,7 @@ class Probe:
         try:
             connection.request("POST", self._path, self._image, self._headers)
             return connection.getresponse().status == 200
-        except (OSError, HTTPException):
+        except OSError, HTTPException:
             return False
         finally:
             connection.close()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -26,7 +25,7 @@ from ood_guard_training.poem.hardware import Hardware
 from ood_guard_training.poem.learner import Learner
 from ood_guard_training.recipe import Recipe, Variation
 
-Snapshot: TypeAlias = Callable[[], tuple[nn.Module, nn.Module]]
+type Snapshot = Callable[[], tuple[nn.Module, nn.Module]]
 """The features and the head as they stand, in the form that would ship."""
 
 

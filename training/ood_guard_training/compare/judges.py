@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
@@ -28,8 +28,8 @@ class Judgement(NamedTuple):
     scores: Tensor
 
 
-Judge: TypeAlias = Callable[[Tensor], Judgement]
-Scorer: TypeAlias = Callable[[Fitted], Judge]
+type Judge = Callable[[Tensor], Judgement]
+type Scorer = Callable[[Fitted], Judge]
 
 BATCH = 256
 

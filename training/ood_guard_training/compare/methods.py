@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeAlias
 
 from torch import Tensor
 
@@ -28,7 +27,7 @@ class Training:
     """The outputs are a direction, not logits."""
 
 
-Methods: TypeAlias = dict[str, tuple[str, Scorer]]
+type Methods = dict[str, tuple[str, Scorer]]
 """By name: the training that a method needs, and its scorer."""
 
 PAPER: Methods = {

@@ -7,12 +7,10 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
-
-T = TypeVar("T")
 
 
 @contextmanager
@@ -64,7 +62,7 @@ def summed(part: Tensor) -> Tensor:
     return total
 
 
-def from_leader(compute: Callable[[], T]) -> T:
+def from_leader[T](compute: Callable[[], T]) -> T:
     box: list[Any] = [compute() if rank() == 0 else None]
     if size() > 1:
         distributed.broadcast_object_list(box)

@@ -6,12 +6,12 @@ The loop keeps views, never images, and asks for the inputs when it needs them.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Self, TypeAlias
+from typing import Self
 
 import torch
 from torch import Tensor
 
-Inputs: TypeAlias = Callable[[Tensor], Tensor]
+type Inputs = Callable[[Tensor], Tensor]
 """Views to a batch for the network. The same view always gives the same input."""
 
 

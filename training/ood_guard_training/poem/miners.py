@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -18,7 +17,7 @@ class Candidates:
     """By the network's own score, which is the energy unless a method has another."""
 
 
-Miner: TypeAlias = Callable[[Candidates, torch.Generator], Tensor]
+type Miner = Callable[[Candidates, torch.Generator], Tensor]
 
 
 def thompson(candidates: Candidates, generator: torch.Generator) -> Tensor:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-ClassLoss: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+type ClassLoss = Callable[[Tensor, Tensor], Tensor]
 
 
 def energy(logits: Tensor) -> Tensor:
