@@ -1,5 +1,6 @@
-"""The parts of training from scratch: networks, optimiser and augmentation."""
+"""The parts of training a whole network: layers, optimiser and augmentation."""
 
+import copy
 import io
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ from torch.nn import functional
 
 from ood_guard.runtime import open_session
 from ood_guard_training.augmentation import Augmentation
+from ood_guard_training.depthwise import Depthwise, speed_up_depthwise
 from ood_guard_training.export import export_features
 from ood_guard_training.fitting import poem_loop, schedule
 from ood_guard_training.lookalikes import most_alike
@@ -40,6 +42,25 @@ def test_a_stage_gives_what_its_plain_layers_give_and_their_gradients(side, inpu
     upstream = torch.randn_like(results[1])
     ours, theirs = ((y, *torch.autograd.grad(y, (maps, weight), upstream)) for y in results)
     torch.testing.assert_close(ours, theirs, atol=3e-3, rtol=1e-3)
+
+
+@given(
+    st.integers(1, 9), st.integers(1, 9), st.sampled_from([5, 6, 7]), st.booleans(), st.booleans()
+)
+def test_a_sped_up_depthwise_layer_gives_the_plain_ones_results_and_gradients(
+    rows, columns, side, bias, strided
+):
+    torch.manual_seed(rows)
+    plain = torch.nn.Conv2d(3, 3, side, 1 + strided, side // 2, groups=3, bias=bias)
+    speed_up_depthwise(fast := copy.deepcopy(plain))
+    assert isinstance(fast, Depthwise) == (side != 6 and not strided)
+    maps = torch.randn(2, 3, rows, columns, requires_grad=True)
+
+    def outcome(layer):
+        result = layer(maps)
+        return result, *torch.autograd.grad(result.square().sum(), (maps, *layer.parameters()))
+
+    torch.testing.assert_close(outcome(fast), outcome(plain), atol=1e-4, rtol=1e-4)
 
 
 def test_served_both_ways_an_image_and_its_mirror_image_get_one_answer():

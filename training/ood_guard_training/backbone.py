@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from ood_guard.errors import GuardError, one_line
 from ood_guard.images import Preprocessing
 from ood_guard.paths import exists, expand_home
+from ood_guard_training.depthwise import speed_up_depthwise
 from ood_guard_training.export import Normalise
 
 _LARGEST_DEFAULT_SIZE = 224
@@ -33,6 +34,7 @@ class Backbone:
         """A copy of `features` to fine-tune, without the last layer, which it never runs."""
         features = copy.deepcopy(self.features)
         features.model.reset_classifier(0)
+        speed_up_depthwise(features)
         return features.requires_grad_(True)
 
 
