@@ -11,7 +11,7 @@ from ood_guard_training.kernel import (
     second_moment,
     spread_of,
 )
-from ood_guard_training.poem.data import Roles
+from ood_guard_training.poem.data import Roles, class_by_class
 from ood_guard_training.poem.learner import Learner, Network
 from ood_guard_training.poem.loop import Poem
 from ood_guard_training.recipe import Recipe
@@ -74,16 +74,11 @@ class HeadTrainer:
 
 
 def _choose_anchors(roles: Roles, count: int, seed: int) -> Tensor:
-    """Valid images, with each class in turn so that a small one has its say; a fifth outliers."""
+    """Valid images, and a fifth outliers."""
     generator = torch.Generator().manual_seed(seed)
 
     def shuffled(images: Tensor) -> Tensor:
         return images[torch.randperm(len(images), generator=generator)]
 
-    valid = shuffled(roles.valid)
-    turn = torch.empty_like(valid)
-    for label in range(roles.classes):
-        members = roles.labels[valid] == label
-        turn[members] = torch.arange(int(members.sum()))
-    valid = valid[turn.argsort(stable=True)][: count - count // 5]
+    valid = class_by_class(shuffled(roles.valid), roles.labels)[: count - count // 5]
     return torch.cat([valid, shuffled(roles.known), shuffled(roles.pool)])[:count]

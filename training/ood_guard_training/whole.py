@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ood_guard.progress import Track
 from ood_guard_training.augmentation import Augmentation
@@ -14,16 +14,18 @@ from ood_guard_training.backbone import Backbone
 from ood_guard_training.cache import ImageCache
 from ood_guard_training.checkpoints import Checkpoints
 from ood_guard_training.corpus import Corpus
+from ood_guard_training.distance import DistanceHead
 from ood_guard_training.export import export_features, export_head, join
 from ood_guard_training.fitting import Trained, Watch, poem_loop
 from ood_guard_training.lookalikes import listed, most_alike, reference_images
 from ood_guard_training.muon import Muon
 from ood_guard_training.networks import BothWays, new_network, with_head
+from ood_guard_training.poem.data import class_by_class
 from ood_guard_training.poem.hardware import Hardware, keep_freed_memory
 from ood_guard_training.poem.learner import Learner, Network
 from ood_guard_training.recipe import Recipe
 
-_EXAMPLES = 2000
+_EXAMPLES, _DISTANCE_IMAGES = 2000, 10_000
 # A scout that has learnt little is sure of anything.
 _MOST_SCOUTED = 0.06
 # Beside Muon, Adam moves the batch norms and the head at these shares of its rate.
@@ -48,9 +50,18 @@ def train_whole(
     examples = torch.from_numpy(corpus.cache.read(corpus.roles.valid[:8]))
     graph = join(
         export_features(network.features, examples),
-        export_head(network.head, network.features(examples)),
+        export_head(_head(network.head, learner, corpus, recipe), network.features(examples)),
     )
     return Trained({"float32": graph}, lookalikes)
+
+
+def _head(last: nn.Module, learner: Learner, corpus: Corpus, recipe: Recipe) -> nn.Module:
+    if not recipe.distance_weight:
+        return last
+    images, labels = corpus.distinct, corpus.roles.labels
+    images = class_by_class(images, labels)[:_DISTANCE_IMAGES]
+    parts = learner.features(images, partial(pixels, corpus.cache, learner.hardware))
+    return DistanceHead(last, torch.cat(list(parts)).cpu(), labels[images], recipe.distance_weight)
 
 
 def shipped(learner: Learner, recipe: Recipe) -> Network:

@@ -48,6 +48,14 @@ def draw_views(images: Tensor, count: int, generator: torch.Generator) -> Tensor
     return torch.stack([order[at], seeds[at] + round_], dim=1)
 
 
+def class_by_class(images: Tensor, labels: Tensor) -> Tensor:
+    """One of each class, then another of each, so that a small class is among the first few."""
+    own, turn = labels[images], torch.empty_like(images)
+    for label in own.unique():
+        turn[own == label] = torch.arange(int((own == label).sum()))
+    return images[turn.argsort(stable=True)]
+
+
 def in_turn(images: Tensor, count: int, epoch: int) -> Tensor:
     """The images for an epoch of `count`. All have their turn before any has a second."""
     if count >= len(images):

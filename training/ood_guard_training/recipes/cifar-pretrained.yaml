@@ -19,3 +19,4 @@ epoch_size: 8000
 batch_size: 64
 learning_rate: 0.00015
 weight_decay: 0.05
+distance_weight: 40

@@ -17,3 +17,4 @@ beta: 0.05
 ramp: 0.5
 margin: 8
 width: 24
+distance_weight: 0
