@@ -44,6 +44,7 @@ def test_another_backbone_does_not_inherit_the_image_size():
         ("mirror: true\nshift: 2", "has a frozen backbone, so drop mirror, shift"),
         ("network: backbone", "do not suit fine-tuning"),
         ("base: cifar-pretrained\nprecision: int8", "INT8 needs a frozen backbone"),
+        ("base: cifar-pretrained\noptimiser: muon", "not muon"),
         ("epochs = 3", "is not a recipe"),
         ("epochs: [3", "is not YAML"),
     ],

@@ -121,6 +121,8 @@ class Recipe(_WholeNetwork):
             raise GuardError(f"In the recipe {recipe}, INT8 and weights need a backbone.")
         if loaded.precision == "int8" and not loaded.frozen:
             raise GuardError(f"The recipe {recipe} fine-tunes, and INT8 needs a frozen backbone.")
+        if loaded.network == "backbone" and loaded.optimiser == "muon":
+            raise GuardError(f"The recipe {recipe} fine-tunes, so take adamw or sgd, not muon.")
         if loaded.frozen and (idle := sorted(settings.keys() & _WholeNetwork.model_fields)):
             raise GuardError(
                 f"The recipe {recipe} has a frozen backbone, so drop {', '.join(idle)}."
