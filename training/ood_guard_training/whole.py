@@ -20,6 +20,7 @@ from ood_guard_training.fitting import Trained, Watch, poem_loop
 from ood_guard_training.lookalikes import listed, most_alike, reference_images
 from ood_guard_training.muon import Muon
 from ood_guard_training.networks import BothWays, new_network, with_head
+from ood_guard_training.poem import cluster
 from ood_guard_training.poem.data import class_by_class
 from ood_guard_training.poem.hardware import Hardware, keep_freed_memory
 from ood_guard_training.poem.learner import Learner, Network
@@ -60,8 +61,9 @@ def _head(last: nn.Module, learner: Learner, corpus: Corpus, recipe: Recipe) -> 
         return last
     images, labels = corpus.distinct, corpus.roles.labels
     images = class_by_class(images, labels)[:_DISTANCE_IMAGES]
-    parts = learner.features(images, partial(pixels, corpus.cache, learner.hardware))
-    return DistanceHead(last, torch.cat(list(parts)).cpu(), labels[images], recipe.distance_weight)
+    parts = learner.features(cluster.share(images), partial(pixels, corpus.cache, learner.hardware))
+    features = cluster.gathered(torch.cat([torch.empty(0), *(part.cpu() for part in parts)]))
+    return DistanceHead(last, features, labels[images], recipe.distance_weight)
 
 
 def shipped(learner: Learner, recipe: Recipe) -> Network:
