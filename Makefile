@@ -12,7 +12,7 @@ demo: setup  ## Train on digits, serve, and ask about two images
 	$(BIN)/ood-guard demo
 
 test: setup  ## All tests; those on real photos need OOD_GUARD_TEST_DATA
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder --ignore $(TIMED)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --ignore $(TIMED)
 	$(BIN)/pytest $(TIMED)
 
 lint: $(INSTALLED)

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import ood_guard  # noqa: F401 - switches telemetry off before a test imports MLflow
@@ -51,7 +52,11 @@ def digits_data(tmp_path_factory):
 @pytest.fixture(scope="session")
 def digits_model(digits_data, tmp_path_factory):
     """model_store/guard.mar from the real command; its mlflow.db is two folders up."""
-    folder = tmp_path_factory.mktemp("trained")
-    command = [sys.executable, "-m", "ood_guard", "train", "--data", digits_data.train]
-    subprocess.run(command, cwd=folder, check=True)
-    return folder / "model_store" / "guard.mar"
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "trained"
+    folder.mkdir(exist_ok=True)
+    with FileLock(folder / "lock"):  # The first worker trains it for all.
+        if not (model := folder / "model_store" / "guard.mar").exists():
+            command = [sys.executable, "-m", "ood_guard", "train", "--data", digits_data.train]
+            subprocess.run(command, cwd=folder, check=True)
+    return model
