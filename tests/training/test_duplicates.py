@@ -23,6 +23,20 @@ def test_saved_copies_of_photos_join_their_original_and_no_other(shared_data):
     assert (np.array(others) == originals).all()
 
 
+def test_different_glasses_on_one_backdrop_stay_apart(shared_data):
+    photos = sorted(shared_data.glob("photos/train/*/*"))
+    glasses = [next(f for f in photos if f.name == f"glass{n}.jpg") for n in (15, 191)]
+    one, other, *_ = groups_of([*glasses, *photos[::10]])
+    assert one != other
+
+
+def test_copies_of_a_blank_picture_join():
+    blank = [Image.new("RGB", (200, 200), (grey,) * 3) for grey in (40, 120, 200)]
+    originals, copies = groups_of(blank + [encode(b, "WEBP", 50) for b in blank]).reshape(2, -1)
+    assert len(set(originals)) == 3
+    assert list(copies) == list(originals)
+
+
 def test_frames_of_a_few_fixed_cameras_stay_apart():
     scenes = np.random.default_rng(0).integers(0, 50, (3, 64, 64, 3), dtype=np.uint8)
     frames = np.repeat(scenes + np.uint8([0, 60, 120])[:, None, None, None], 49, axis=0)
