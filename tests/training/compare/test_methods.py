@@ -56,6 +56,12 @@ def test_mahalanobis_bears_fewer_images_than_dimensions():
     assert 0 < min(scores) <= max(scores) == pytest.approx((1 - 1 / 5) / 2, abs=1e-3)  # Leverage.
 
 
+def test_mahalanobis_sees_a_direction_in_which_no_training_image_varies():
+    flat = torch.cat([POINTS, torch.zeros(8, 1)], dim=1)
+    _, [along, across] = judged("mahalanobis", [[6.0, 0, 0], [5, 0, 2]], flat)
+    assert across / along == pytest.approx(4)
+
+
 def test_ssd_pulls_a_class_together_and_scores_directions():
     # Each of the pair has a similarity of 1 to its kin and 0 to the third, at a temperature of 0.5.
     expected = -log(exp(2) / (exp(2) + 1))

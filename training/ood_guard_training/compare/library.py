@@ -52,8 +52,12 @@ def gaussians(fitted: Fitted, embed: Callable[[Tensor], Tensor]) -> Mahalanobis:
     embedded = torch.cat([embed(part) for part in fitted.valid.split(BATCH)])
     numbers = fitted.labels.unique(return_inverse=True)[1]
     detector = Mahalanobis(None).fit_features(embedded, numbers)
-    # With fewer images than dimensions, its plain inverse is rounding noise.
-    detector.precision = torch.linalg.pinv(detector.cov, hermitian=True)
+    # With fewer images than dimensions, most directions have no spread, and foreign images stray
+    # along just those. They count as much as the quietest direction that has some.
+    variances, directions = torch.linalg.eigh(detector.cov)
+    noise = variances.max() * len(variances) * torch.finfo(variances.dtype).eps
+    least = min(variances[variances > noise].tolist(), default=1)
+    detector.precision = directions / variances.clamp(min=least) @ directions.T
     return detector
 
 
