@@ -32,7 +32,7 @@ def read_payload(fields: Mapping[str, object], repeated: Sequence[str] = ()) -> 
         )
     # On its route /invocations, TorchServe passes the model's name on as a field.
     values = [value for name, value in fields.items() if name != "model_name"]
-    _check_count(len(values))
+    _check_count(0 if values in ([b""], [""]) else len(values))
     if len(values) == 1 and (instances := _instances(values[0])) is not None:
         _check_count(len(instances))
         return Payload([_from_instance(instance) for instance in instances], several=True)

@@ -118,7 +118,7 @@ def test_bad_requests_get_a_code_and_no_verdict(server, foreign):
     form = {"Content-Type": "application/x-www-form-urlencoded"}
     judged, failed = metric(server, PREDICTIONS), metric(server, FAILED)
     replies = [
-        (post(server.url, b""), 400, "not_an_image"),
+        (post(server.url, b""), 400, "bad_request"),
         (post(server.url, foreign[0][:500]), 400, "damaged_image"),
         (post(server.url, b"url=photo.jpg", form), 400, "bad_request"),
         (post_files(server.url, [("data", image) for image in foreign[:2]]), 400, "repeated_field"),

@@ -1,5 +1,6 @@
 """Signals, dead processes and overload. Suspended workers hold requests where a test needs them."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
@@ -65,6 +66,8 @@ def test_sigterm_under_load_answers_then_refuses_then_leaves_nothing(digits_mode
             clients = pool.map(until_refused, range(4))
             wait_until(lambda: metric(server, PREDICTIONS) > 100)
             server.process.terminate()
+            time.sleep(0.01)
+            server.process.terminate()  # As `timeout` does.
             wait_until(lambda: status_of(server.ready_url) == 503)
             assert post(server.url, image).status == 200, "there was no grace period"
             assert set(clients) == {(503, "shutting_down")}

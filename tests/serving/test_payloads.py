@@ -53,6 +53,7 @@ def test_a_bad_instance_is_its_own_error(bad):
     ("fields", "code"),
     [
         ({}, "bad_request"),
+        ({"body": bytearray()}, "bad_request"),
         (kserve(), "bad_request"),
         ({"body": b'{"instances": '}, "bad_request"),
         ({"body": b'{"instances": "abc"}'}, "bad_request"),

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import math
 import signal
 import threading
 import time
@@ -30,14 +31,24 @@ LONGEST_DRAIN = 25.0
 _REFUSING = 0.5
 _TICK = 0.25
 _GPU_WORKERS = 4
+# `timeout` signals the process and then its group. That is one request to stop, not two.
+_ECHO = 0.2
 
 
 def supervise(model: str, settings: ServerSettings) -> None:
     """Serve until SIGTERM or SIGINT. Raises `GuardError` if the server fails."""
     signals: list[int] = []
+    last = -math.inf
+
+    def note(number: int, frame: object) -> None:
+        nonlocal last
+        if time.monotonic() - last > _ECHO:
+            signals.append(number)
+            last = time.monotonic()
+
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, lambda received, _: signals.append(received))
+            signal.signal(number, note)
 
     bundle, java = Bundle.open(model), find_java()
     if settings.port == settings.metrics_port:
