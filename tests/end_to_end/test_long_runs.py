@@ -42,7 +42,9 @@ def test_a_stopped_run_resumes_to_the_unbroken_runs_model(digits_data, digits_mo
 
 def test_two_processes_make_one_good_guard_and_one_run(digits_data, tmp_path):
     data = "--data", digits_data.train, "--test", digits_data.valid, "--ood", digits_data.foreign
-    result = torchrun("-m", "ood_guard", "train", *data, "--epochs", 5, "--json", cwd=tmp_path)
+    (tmp_path / "recipe.yaml").write_text("{base: tiny, epochs: 5, distance_weight: 3}")
+    options = "--recipe", "recipe.yaml", "--json"
+    result = torchrun("-m", "ood_guard", "train", *data, *options, cwd=tmp_path)
     summary = json.loads(result.stdout)
     assert summary["images"] == 359
     assert summary["accuracy"] >= 0.95
