@@ -14,6 +14,8 @@ STATUSES = {
     "shutting_down": 503,
 }
 
+INSTALL_TRAINING = "In the checkout of ood-guard, run pip install '.[train]'."
+
 
 class GuardError(Exception):
     """A fault in the input or the set-up, shown without a traceback."""

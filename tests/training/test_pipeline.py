@@ -82,7 +82,7 @@ def test_a_messy_folder_trains_and_what_was_skipped_is_listed(spied):
         "broken.jpg",
         "loose.png",
     ]
-    assert "Left out: 180 outliers are copies of valid images." in findings.notes
+    assert "Left out: 180 of the outliers, as copies of valid images." in findings.notes
 
 
 def test_the_threshold_is_the_exported_models_own(spied):

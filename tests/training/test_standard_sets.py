@@ -224,7 +224,7 @@ def test_a_file_copied_into_the_users_cache_is_not_downloaded(host, tmp_path, mo
 
 def test_without_torchvision_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "torchvision", None)
-    with pytest.raises(GuardError, match=r"svhn needs torchvision. Install 'ood-guard\[train\]'"):
+    with pytest.raises(GuardError, match=r"svhn needs torchvision.* '\.\[train\]'"):
         read_dataset("svhn")
 
 

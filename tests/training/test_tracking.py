@@ -86,3 +86,13 @@ def test_only_a_version_that_is_no_worse_becomes_champion(
 def test_an_unknown_model_is_an_error_with_its_name(client):
     with pytest.raises(GuardError, match="nobody"):
         Guard.load("models:/nobody@champion")
+
+
+def test_a_missing_champion_points_to_promote(client):
+    with pytest.raises(GuardError, match="ood-guard promote"):
+        Guard.load("models:/guard@champion")
+
+
+def test_a_folder_without_a_store_is_not_given_one(tmp_path):
+    assert "there is no" in ood_guard("inspect", "models:/guard/1", cwd=tmp_path, status=1).stderr
+    assert not list(tmp_path.iterdir())

@@ -111,8 +111,7 @@ def _from_checkpoint(name: str, file: Path, last_layer: Any, options: dict[str, 
         )
     except Exception as error:
         raise GuardError(
-            f"{file} does not fit {name} ({one_line(error)}). "
-            "Name the checkpoint's own architecture as --backbone."
+            f"{file} does not fit {name}. Name the checkpoint's own architecture as --backbone."
         ) from error
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ood_guard.commands import Confidence, ForeignData, Json, Tpr, ValidData
-from ood_guard.errors import GuardError
+from ood_guard.errors import INSTALL_TRAINING, GuardError
 from ood_guard.paths import expand_home
 
 app = typer.Typer()
@@ -146,7 +146,7 @@ def promote(
 
 def _require_training(*more: str) -> None:
     if missing := [name for name in ("torch", "timm", "mlflow", *more) if not find_spec(name)]:
-        raise GuardError(f"This command needs {', '.join(missing)}. Install 'ood-guard[train]'.")
+        raise GuardError(f"This command needs {', '.join(missing)}. {INSTALL_TRAINING}")
 
 
 def _archive(out: Path, name: str) -> Path:

@@ -56,11 +56,11 @@ def gather(job: Job, cache: ImageCache, track: Track) -> Corpus:
     train = [member.index for member in unique]
     own = _copies_in(pool, Originals(thumbnails[: len(valid)], tolerance), cache)
     unused = {
-        "valid images are copies of others, or of known foreign ones": (
+        "valid images, as copies of others or of known foreign ones": (
             len(valid) - len(train) - len(split.calibration) - len(split.test)
         ),
-        "outliers are copies of valid images": len(own),
-        "outliers are beyond the recipe's pool_size": len(job.pool) - len(some),
+        "outliers, as copies of valid images": len(own),
+        "outliers, beyond the recipe's pool_size": len(job.pool) - len(some),
     }
     pool = list({cache.digests[i]: i for i in pool if i not in own}.values())
 
@@ -72,7 +72,7 @@ def gather(job: Job, cache: ImageCache, track: Track) -> Corpus:
     held_out = [] if job.foreign else _a_tenth(pool) or _a_tenth(synthetic)
     pool = sorted({*pool, *synthetic} - set(held_out))
 
-    notes = [f"Left out: {count} {why}." for why, count in unused.items() if count]
+    notes = [f"Left out: {count} of the {why}." for why, count in unused.items() if count]
     if any(member.split == "val" for member in members) and not split.on_validation:
         notes.append("The val split is too small for the guarantee, so it joined the rest.")
     numbers = {name: number for number, name in enumerate(classes)}

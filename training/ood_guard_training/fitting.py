@@ -36,7 +36,7 @@ class Trained:
 
 
 def lookalike_notes(count: int) -> list[str]:
-    return [f"Left out: {count} outliers look like your classes."] if count else []
+    return [f"Left out: {count} of the outliers, as look-alikes of your classes."] if count else []
 
 
 def poem_loop(learner: Learner, roles: Roles, recipe: Recipe) -> Poem:

@@ -94,7 +94,7 @@ def shipped_graphs(
 
     cost = int8_cost(tried("float32"), tried("int8"), corpus.roles.labels[valid])
     if cost.acceptable:
-        return both, [f"{cost}. That is within chance and half a point, so INT8 ships."]
+        return both, [f"{cost}. That shows no clear loss of over half a point, so INT8 ships."]
     return {"float32": exact}, [f"{cost}. That is too much, so only float32 ships."]
 
 

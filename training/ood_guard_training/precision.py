@@ -21,7 +21,7 @@ class Cost:
     def __str__(self) -> str:
         return (
             f"On a sample of training and pool images INT8 changes accuracy by "
-            f"{-100 * self.accuracy:+.1f} points and AUROC by {-100 * self.auroc:+.1f}"
+            f"{-100 * self.accuracy:+z.1f} points and AUROC by {-100 * self.auroc:+z.1f}"
         )
 
 

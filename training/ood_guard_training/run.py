@@ -1,5 +1,6 @@
 """One training run as the user sees it: progress, files, MLflow, and a closing summary."""
 
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,7 +24,8 @@ from ood_guard_training.poem import cluster
 def run_training(
     job: Job, sources: Sources, archive: Path, as_json: bool = False, resume: bool = False
 ) -> None:
-    with stoppable("To go on, run the same command with --resume."), cluster.joined():
+    option = "-P resume=true" if "MLFLOW_RUN_ID" in os.environ else "--resume"
+    with stoppable(f"To go on, run the same command with {option}."), cluster.joined():
         if cluster.rank() == 0:
             _lead(job, sources, archive, as_json, resume)
         else:

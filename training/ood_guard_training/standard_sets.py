@@ -13,7 +13,7 @@ from typing import Any
 
 from ood_guard.arrays import array_samples
 from ood_guard.console import err, printable
-from ood_guard.errors import GuardError, one_line
+from ood_guard.errors import INSTALL_TRAINING, GuardError, one_line
 from ood_guard.paths import expand_home
 from ood_guard.samples import Sample
 
@@ -80,7 +80,7 @@ def _fetching(name: str) -> Iterator[tuple[Any, Path]]:
         from filelock import FileLock
         from torchvision import datasets
     except ImportError as error:
-        raise GuardError(f"{name} needs torchvision. Install 'ood-guard[train]'.") from error
+        raise GuardError(f"{name} needs torchvision. {INSTALL_TRAINING}") from error
     root = _cache_folder() / name
     try:
         root.mkdir(parents=True, exist_ok=True)
