@@ -27,6 +27,7 @@ setup: $(INSTALLED)
 $(INSTALLED): pyproject.toml .python-version
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || sh scripts/install.sh venv
 	$(PYTHON) -m venv $(VENV)
+	@echo 'Installing the Python packages, about 7 GB'
 	$(BIN)/pip install --quiet --no-compile --editable '.[train,dev]'
 	@touch $@
 
