@@ -56,6 +56,7 @@ def test_the_base_install_serves_without_torch_or_mlflow(
     python = installed(tmp_path, wheel)
     refusal = run(python.with_name("ood-guard"), "train", cwd=tmp_path, status=1)
     assert "needs torch, timm, mlflow. In the checkout" in refusal.stderr
+    assert "pip install '.[train]'" in refusal.stderr
     assert_serves(python, digits_model, digits_data, monkeypatch)
 
 
