@@ -42,11 +42,12 @@ def fit_peer(data: Path) -> None:
     from pytorch_ood.detector import KNN
     from torchvision.datasets import ImageFolder
 
+    from ood_guard_training.backbone import from_hub
     from ood_guard_training.recipe import Recipe
 
     recipe = Recipe.load("accurate")
     size = recipe.image_size
-    model = timm.create_model(recipe.backbone, pretrained=True, img_size=size).eval()
+    model = from_hub(recipe.backbone, img_size=size).eval()
     images = ImageFolder(data, timm.data.create_transform(size))
     with torch.no_grad():
         KNN(model, k=1).fit(torch.utils.data.DataLoader(images, 64, num_workers=usable_cores()))

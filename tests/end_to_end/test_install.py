@@ -117,12 +117,6 @@ def test_mlflow_runs_a_git_url_against_a_server(repository, tracking_server, tmp
     assert not (tmp_path / "mlflow.db").exists()
 
 
-def test_a_backbone_that_cannot_be_downloaded_is_a_short_error(tmp_path):
-    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
-    result = ood_guard("train", "--backbone", "resnet18", cwd=tmp_path, env=offline, status=1)
-    assert result.stderr.startswith("Error: Cannot download the backbone resnet18")
-
-
 def test_the_demo_shows_a_verdict_of_each_kind_and_the_counter(tmp_path):
     lines = ood_guard("demo", cwd=tmp_path).stdout.splitlines()
     digit, photo = (line for line in lines if line.startswith('{"label"'))

@@ -9,6 +9,7 @@ from typing import Any
 
 import timm
 import torch
+from huggingface_hub import constants as hub
 from torch import Tensor, nn
 
 from ood_guard.errors import GuardError, one_line
@@ -18,6 +19,8 @@ from ood_guard_training.depthwise import speed_up_depthwise
 from ood_guard_training.export import Normalise
 
 _LARGEST_DEFAULT_SIZE = 224
+# Behind a slow mirror, timeouts are set to years. The hub's HTTP client overflows at 25 days.
+_LONGEST_WAIT = 24 * 86_400
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ def load_backbone(name: str, size: int | None, weights: str | None = None) -> Ba
     if weights:
         model = _from_checkpoint(name, Path(expand_home(weights)), config.classifier, options)
     else:
-        model = _from_hub(name, options)
+        model = from_hub(name, **options)
     classifier = model.get_classifier()
     return Backbone(
         _Features(model, size).eval().requires_grad_(False),
@@ -80,8 +83,10 @@ def load_backbone(name: str, size: int | None, weights: str | None = None) -> Ba
     )
 
 
-def _from_hub(name: str, options: dict[str, Any]) -> Any:
+def from_hub(name: str, **options: Any) -> Any:
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    hub.HF_HUB_ETAG_TIMEOUT = min(hub.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
+    hub.HF_HUB_DOWNLOAD_TIMEOUT = min(hub.HF_HUB_DOWNLOAD_TIMEOUT, _LONGEST_WAIT)
     try:
         return timm.create_model(name, pretrained=True, **options)
     except Exception as error:  # The hub and its HTTP client share no base class.
