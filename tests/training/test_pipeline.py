@@ -1,5 +1,7 @@
 """Whole runs in this process, on small folders."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import timm
@@ -83,6 +85,20 @@ def test_a_messy_folder_trains_and_what_was_skipped_is_listed(spied):
         "loose.png",
     ]
     assert "Left out: 180 of the outliers, as copies of valid images." in findings.notes
+
+
+def test_each_copy_that_is_left_out_is_named_with_its_original(spied):
+    def picture(name):
+        path = Path(name.replace("/copies", ""))
+        folder = path.parent.name
+        return path.stem if folder == "pool" else f"{CLASSES.index(folder)}-{path.stem}"
+
+    copies = spied[0].findings.copies
+    assert len(copies) == 180 + 59  # Those in the pool, and those of the calibration images.
+    for copy in copies:
+        original = copy.reason.removeprefix("A copy of ")
+        assert original != copy.name
+        assert picture(original) == picture(copy.name)
 
 
 def test_the_threshold_is_the_exported_models_own(spied):

@@ -65,6 +65,7 @@ def findings():
         training_images=1234,
         mined=[[PIXELS] * 2] * 3,
         lookalikes=[Sample("pool/tiger.png", lambda: PIXELS)],
+        copies=[Skipped("pool/cat.png", "A copy of <cat>/1.png")],
         skipped=[Skipped("cut.jpg", "It is cut off."), Skipped("notes.jpg", "It is no image.")],
         notes=["The pool was synthesised."],
         seconds=150,
@@ -115,6 +116,11 @@ def test_galleries_show_the_mistakes_worst_first(findings):
     assert pictures(section(page, "passed")) == ["car1.png", "car0.png"]
     assert pictures(section(page, "lookalikes")) == ["pool/tiger.png"]
     assert len(pictures(section(page, "mined"))) == 6
+
+
+def test_a_copy_is_listed_beside_its_original(findings):
+    row = "<td>pool/cat.png</td><td>A copy of &lt;cat&gt;/1.png</td>"
+    assert row in section(report.render(findings, {}), "copies")
 
 
 def test_galleries_and_lists_are_bounded(findings):

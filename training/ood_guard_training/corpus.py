@@ -8,7 +8,7 @@ import torch
 
 from ood_guard.parallel import parallel_map
 from ood_guard.progress import Track
-from ood_guard.samples import Sample
+from ood_guard.samples import Sample, Skipped
 from ood_guard_training.cache import ImageCache
 from ood_guard_training.duplicates import Originals, copy_tolerance, group_copies
 from ood_guard_training.job import Job, require_classes
@@ -31,6 +31,8 @@ class Corpus:
     held_out_outliers: list[Sample]
     """A tenth of the pool, to measure on when the user gives no foreign set."""
     has_own_pool: bool
+    copies: list[Skipped]
+    """The images that were left out in favour of another, whose name is in the reason."""
     notes: list[str]
 
 
@@ -47,18 +49,19 @@ def gather(job: Job, cache: ImageCache, track: Track) -> Corpus:
     tolerance = copy_tolerance(thumbnails[: len(valid)])
     groups = group_copies(thumbnails, tolerance).tolist()
     # Where a picture is both labelled and confirmed as foreign, the confirmation wins.
-    foreign = set(groups[len(valid) :])
+    foreign = dict(zip(groups[len(valid) :], known, strict=True))
     members = [Member(i, str(samples[i].label), groups[i], samples[i].split) for i in valid]
     members = [member for member in members if member.group not in foreign]
     split = split_valid(members, job.guarantee, recipe.seed, recipe.calibration_size)
     classes = require_classes([samples[member.index] for member in split.train + split.test])
     unique = {(cache.digests[m.index], m.label): m for m in split.train}.values()
     train = [member.index for member in unique]
+    used = {*train, *(member.index for member in split.calibration + split.test)}
+    kept = {groups[i]: i for i in sorted(used)} | foreign
+    spare = {i: kept[groups[i]] for i in valid if i not in used}
     own = _copies_in(pool, Originals(thumbnails[: len(valid)], tolerance), cache)
     unused = {
-        "valid images, as copies of others or of known foreign ones": (
-            len(valid) - len(train) - len(split.calibration) - len(split.test)
-        ),
+        "valid images, as copies of others or of known foreign ones": len(spare),
         "outliers, as copies of valid images": len(own),
         "outliers, beyond the recipe's pool_size": len(job.pool) - len(some),
     }
@@ -86,6 +89,10 @@ def gather(job: Job, cache: ImageCache, track: Track) -> Corpus:
         test=[samples[member.index] for member in split.test],
         held_out_outliers=[samples[i] for i in held_out],
         has_own_pool=bool(job.pool),
+        copies=[
+            Skipped(samples[copy].name, f"A copy of {samples[original].name}")
+            for copy, original in (spare | own).items()
+        ],
         notes=notes,
     )
 
@@ -95,8 +102,10 @@ def _a_tenth(images: list[int]) -> list[int]:
     return images[9 :: max(10, len(images) // _MOST_HELD_OUT)][:_MOST_HELD_OUT]
 
 
-def _copies_in(pool: list[int], originals: Originals, cache: ImageCache) -> set[int]:
-    def among(images: tuple[int, ...]) -> list[int]:
-        return [images[at] for at in originals.copies(cache.thumbnails(images))[:, 0]]
+def _copies_in(pool: list[int], originals: Originals, cache: ImageCache) -> dict[int, int]:
+    """Each copy, and an original of it."""
 
-    return {image for part in parallel_map(among, batched(pool, 4096)) for image in part}
+    def among(images: tuple[int, ...]) -> list[tuple[int, int]]:
+        return [(images[at], of) for at, of in originals.copies(cache.thumbnails(images)).tolist()]
+
+    return dict(pair for part in parallel_map(among, batched(pool, 4096)) for pair in part)

@@ -124,6 +124,7 @@ def train(job: Job, run: Run | None = None) -> Outcome:
         training_images=len(corpus.roles.valid),
         mined=mined,
         lookalikes=[cache.samples[image] for image in trained.lookalikes.tolist()],
+        copies=corpus.copies,
         skipped=job.skipped + cache.skipped,
         notes=corpus.notes
         + lookalike_notes(len(trained.lookalikes))

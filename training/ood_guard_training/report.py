@@ -41,6 +41,7 @@ class Findings:
     """A few of each epoch's mined outliers."""
     lookalikes: Sequence[Sample]
     """Images of the pool that were left out because they look like the user's classes."""
+    copies: Sequence[Skipped]
     skipped: Sequence[Skipped]
     notes: Sequence[str]
     seconds: float
