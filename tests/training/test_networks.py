@@ -160,3 +160,21 @@ def test_the_cifar_recipe_learns_and_resumes_to_the_same_weights(digits_data, dt
     weights = [loop.learner.network.state_dict() for loop in (unbroken, resumed)]
     torch.testing.assert_close(*weights, atol=0, rtol=0)
     assert last.statistics["class_loss"] < first.statistics["class_loss"] - 0.3
+
+
+@pytest.mark.parametrize("name", ["small", "whitened"])
+def test_a_network_compiles_as_one_graph(name):
+    graphs = []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    network = new_network(name, noise(8), 4, 3)
+    network.features.compile(backend=backend, dynamic=False)
+    with Hardware("cpu", torch.bfloat16).autocast():
+        network(noise(2))
+    [graph] = graphs
+    layers = sum(isinstance(each, torch.nn.Conv2d) for each in network.modules())
+    assert sum(node.target is torch.conv2d for node in graph.graph.nodes) == layers

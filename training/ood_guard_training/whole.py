@@ -111,7 +111,9 @@ def _scout(backbone: Backbone | None, corpus: Corpus, recipe: Recipe, track: Tra
     roles = corpus.roles
     if not (corpus.has_own_pool and recipe.scout_epochs):
         return roles.pool[:0]
-    brief = recipe.model_copy(update={"epochs": recipe.scout_epochs, "width": recipe.width // 2})
+    brief = recipe.model_copy(  # So short a run does not repay its compilation.
+        update={"epochs": recipe.scout_epochs, "width": recipe.width // 2, "compile": False}
+    )
     learner = new_learner(backbone, corpus, brief, roles.classes)
     loop = poem_loop(learner, roles, brief)
     loop.miner = None
