@@ -2,9 +2,10 @@
 
 import io
 import json
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPMessage
 from typing import Any
@@ -19,6 +20,17 @@ from ood_guard.server.local import running as serving
 from ood_guard.server.ports import free_port
 
 __all__ = ["free_port", "serving"]
+
+
+@contextmanager
+def in_background(server):
+    """A server of the standard library, answering from a thread until the block ends."""
+    with server:
+        threading.Thread(target=server.serve_forever, args=[0.005], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from ood_guard_monitoring import recordings
 from ood_guard_monitoring.limits import HIGH, INTERVAL, MIN_IMAGES, SURGE
 from ood_guard_monitoring.promql import duration
 from ood_guard_monitoring.rules import rule_file
-from support import free_port, get, png, post, serving, status_of, wait_until
+from support import free_port, get, in_background, png, post, serving, status_of, wait_until
 
 MONITORING = Path(__file__).parents[2] / "monitoring"
 DASHBOARD = json.loads((MONITORING / "grafana/dashboards/ood-guard.json").read_text())
@@ -108,10 +108,8 @@ def webhook():
             self.send_response(200)
             self.end_headers()
 
-    with HTTPServer(("127.0.0.1", 0), Receiver) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with in_background(HTTPServer(("127.0.0.1", 0), Receiver)) as server:
         yield Webhook(f"http://127.0.0.1:{server.server_port}", alerts)
-        server.shutdown()
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,6 @@
 
 import hashlib
 import sys
-import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -10,6 +9,7 @@ import safetensors.torch
 import timm
 
 from commands import ood_guard, run
+from support import in_background
 
 NAME = "test_resnet.r160_in1k"
 
@@ -34,10 +34,8 @@ def mirror():
             self.do_HEAD()
             self.wfile.write(weights)
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with in_background(ThreadingHTTPServer(("127.0.0.1", 0), Handler)) as server:
         yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 def test_a_backbone_arrives_under_timeouts_that_mean_never(mirror, tmp_path):

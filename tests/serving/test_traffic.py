@@ -1,6 +1,5 @@
 import json
 import socket
-import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -11,6 +10,7 @@ from PIL import Image
 from ood_guard import traffic
 from ood_guard.cli import main
 from ood_guard.images import decode
+from support import in_background
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -35,12 +35,10 @@ class Server(ThreadingHTTPServer):
 
 @pytest.fixture
 def server():
-    with Server(("127.0.0.1", 0), Handler) as server:
+    with in_background(Server(("127.0.0.1", 0), Handler)) as server:
         server.url = f"http://127.0.0.1:{server.server_port}/predictions/guard"
         server.requests, server.answer = [], lambda ood: (200, {"ood": ood})
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
-        server.shutdown()
 
 
 @pytest.fixture

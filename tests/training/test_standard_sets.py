@@ -23,6 +23,7 @@ from ood_guard.errors import GuardError
 from ood_guard.evaluation import read_foreign_sets, read_test_sets
 from ood_guard.images import decode
 from ood_guard_training import standard_sets
+from support import in_background
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 32, 32, 3), dtype=np.uint8)
 ROWS = IMAGES.transpose(0, 3, 1, 2).reshape(5, -1)
@@ -120,7 +121,7 @@ def host(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("OOD_GUARD_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with in_background(ThreadingHTTPServer(("127.0.0.1", 0), Handler)) as server:
         for dataset, settings in {
             CIFAR10: cifar_settings(CIFAR10, "labels", publish),
             CIFAR100: cifar_settings(CIFAR100, "fine_labels", publish),
@@ -130,10 +131,8 @@ def host(tmp_path, monkeypatch):
         }.items():
             for name, value in settings.items():
                 monkeypatch.setattr(dataset, name, value)
-        threading.Thread(target=server.serve_forever, args=[0.005]).start()
         yield state
         state.answering.set()
-        server.shutdown()
 
 
 def pixels(samples):
